@@ -1,0 +1,58 @@
+//! Binary rows: schemas, two layouts, zero-copy views, validation and keys.
+//!
+//! This module needs no store. A [`ChunkWriter`] encodes into any buffer and a [`Chunk`] reads it
+//! in place:
+//!
+//! ```
+//! use offheap::row::{ChunkWriter, Layout, Schema};
+//!
+//! let schema: Schema = "id bigint NOT NULL, note string".parse()?;
+//! let mut buffer = [0; 256];
+//! let mut writer = ChunkWriter::new(&mut buffer, &schema, Layout::Compact)?;
+//! writer.push(&[7_i64.into(), "seven".into()])?;
+//! let chunk = writer.finish();
+//! assert_eq!(chunk.row(0).unwrap().get::<&str>(1)?, Some("seven"));
+//! # Ok::<(), offheap::row::RowError>(())
+//! ```
+
+#[cfg(feature = "arrow")]
+mod arrow;
+mod buf;
+mod cell;
+mod chunk;
+mod ddl;
+pub(crate) mod encode;
+mod error;
+mod key;
+pub(crate) mod layout;
+mod murmur;
+mod nested;
+mod scalar;
+mod schema;
+pub(crate) mod table;
+pub(crate) mod typed;
+mod types;
+mod validate;
+mod value;
+mod view;
+
+#[cfg(feature = "arrow")]
+pub use arrow::{ArrowConverter, ArrowRows};
+pub use buf::RowBuf;
+pub use cell::{Cell, FromCell};
+pub use chunk::{Chunk, ChunkWriter, RecordChunk, ToRow};
+pub use error::RowError;
+pub use key::{Key, KeyColumn, KeyColumns};
+pub use layout::{Layout, MAX_ROW_BYTES};
+pub use nested::{Array, Map};
+pub use scalar::{Date, Decimal, Interval, Timestamp, Variant, WideDecimal};
+pub use schema::{MAX_DEPTH, MAX_FIELDS, Schema, SchemaBuilder};
+pub use typed::{ListView, MapView, Record};
+pub use types::{DataType, Field};
+pub use value::Value;
+pub use view::Row;
+
+/// Keeps this module's conversion traits closed, so that every encoder is one of ours.
+pub(crate) mod sealed {
+    pub trait Sealed {}
+}

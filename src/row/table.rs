@@ -1,0 +1,197 @@
+//! The frame that every chunk has, whatever its items are.
+//!
+//! ```text
+//! | header | entry 0 | entry 1 | ... ->   zeros   <- ... | payloads of 1 | payloads of 0 |
+//! ```
+//!
+//! Entries have one width, and end in 4-byte slots that give the distance from the entry to the
+//! start of a payload. A payload ends where the one before it starts. The two sides grow towards
+//! each other, so items are encoded straight into place with no size known beforehand.
+
+use super::layout::{MAX_ROW_BYTES, read_u32, write_u32};
+use super::RowError;
+
+/// Item count (u32), format, flags, two zeros, stride (u32), and the slot before entry 0 (u32).
+pub(crate) const HEADER: usize = 16;
+pub(crate) const MAX_CHUNK_BYTES: usize = 1 << 31;
+const FORMAT_AT: usize = 4;
+const FLAGS_AT: usize = 5;
+const STRIDE_AT: usize = 8;
+const ALL_UTF8: u8 = 1;
+
+/// What a chunk's entries are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Compact = 1,
+    Spark = 2,
+    #[cfg(feature = "store")]
+    Bytes = 3,
+    #[cfg(feature = "store")]
+    Rkyv = 4,
+}
+
+/// The form of a chunk's entries.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Shape {
+    pub(crate) format: Format,
+    pub(crate) stride: usize,
+    /// How many slots end each entry.
+    pub(crate) slots: usize,
+}
+
+impl Shape {
+    /// Entries that are one slot each, for items that are one payload each.
+    #[inline(always)]
+    pub(crate) const fn of_payloads(format: Format) -> Self {
+        Self { format, stride: 4, slots: 1 }
+    }
+}
+
+/// How far a buffer has been filled.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Fill {
+    pub(crate) items: usize,
+    front: usize,
+    back: usize,
+    has_other_encoding: bool,
+}
+
+impl Fill {
+    pub(crate) fn empty(capacity: usize) -> Self {
+        Self { items: 0, front: HEADER, back: capacity, has_other_encoding: false }
+    }
+
+    /// The unused bytes between entries and payloads.
+    #[inline(always)]
+    pub(crate) fn gap(&self) -> usize {
+        self.back - self.front
+    }
+
+    /// Makes `bytes` a finished chunk, shortened by `shrink` bytes of its gap. Returns its length.
+    pub(crate) fn seal(self, bytes: &mut [u8], shape: Shape, shrink: usize) -> usize {
+        let len = bytes.len() - shrink;
+        if shrink > 0 {
+            bytes.copy_within(self.back.., self.back - shrink);
+            for entry in bytes[HEADER..self.front].chunks_exact_mut(shape.stride) {
+                for slot in entry[shape.stride - 4 * shape.slots..].chunks_exact_mut(4) {
+                    write_u32(slot, 0, read_u32(slot, 0) - shrink);
+                }
+            }
+        }
+        bytes[self.front..self.back - shrink].fill(0);
+        bytes[..HEADER].copy_from_slice(&header(shape, self.items, !self.has_other_encoding, len));
+        len
+    }
+}
+
+pub(crate) fn header(shape: Shape, items: usize, all_utf8: bool, len: usize) -> [u8; HEADER] {
+    let mut header = [0; HEADER];
+    write_u32(&mut header, 0, items);
+    header[FORMAT_AT] = shape.format as u8;
+    header[FLAGS_AT] = if all_utf8 { ALL_UTF8 } else { 0 };
+    write_u32(&mut header, STRIDE_AT, shape.stride);
+    write_u32(&mut header, HEADER - 4, len - HEADER + shape.stride);
+    header
+}
+
+/// A chunk being filled.
+pub struct Table<'a> {
+    pub(crate) bytes: &'a mut [u8],
+    pub(crate) fill: &'a mut Fill,
+}
+
+/// An item did not fit, and nothing of it was written. An empty chunk of this size would hold it.
+#[derive(Debug, Clone, Copy)]
+pub struct Needs(pub(crate) usize);
+
+impl Needs {
+    /// The size to provide, unless the item is past the limit.
+    pub(crate) fn checked(self) -> Result<usize, RowError> {
+        match self.0 - HEADER {
+            bytes if bytes > MAX_ROW_BYTES => Err(RowError::TooLarge { bytes }),
+            _ => Ok(self.0),
+        }
+    }
+}
+
+/// The room for one item.
+pub(crate) struct Room<'a> {
+    pub(crate) entry: &'a mut [u8],
+    pub(crate) payload: &'a mut [u8],
+    /// From the start of `entry` to the start of `payload`.
+    pub(crate) distance: usize,
+}
+
+impl Table<'_> {
+    /// Adds an item, which counts only once `write` has returned.
+    #[inline(always)]
+    pub(crate) fn append(&mut self, stride: usize, payload: usize, write: impl FnOnce(Room<'_>)) -> Result<(), Needs> {
+        let Fill { front, back, .. } = *self.fill;
+        let size = stride.saturating_add(payload);
+        if size > back - front {
+            return Err(Needs(size.saturating_add(HEADER)));
+        }
+        let distance = back - payload - front;
+        let (entry, payload_room) = self.bytes[front..back].split_at_mut(distance);
+        write(Room { entry: &mut entry[..stride], payload: payload_room, distance });
+        self.fill.front = front + stride;
+        self.fill.back = back - payload;
+        self.fill.items += 1;
+        Ok(())
+    }
+
+    /// Adds an item to a chunk of [`Shape::of_payloads`].
+    #[inline(always)]
+    pub(crate) fn append_payload(&mut self, len: usize, write: impl FnOnce(&mut [u8])) -> Result<(), Needs> {
+        self.append(4, len, #[inline(always)] |room| {
+            write_u32(room.entry, 0, room.distance);
+            write(room.payload);
+        })
+    }
+
+    /// Adds item `index` of another chunk of the same shape, without looking inside it.
+    #[cfg(feature = "store")]
+    pub(crate) fn append_copy(&mut self, shape: Shape, chunk: &[u8], index: usize) -> Result<(), Needs> {
+        let start = entry_start(shape.stride, index);
+        let payload = if shape.slots == 0 { &[] } else { payload(chunk, shape.stride, index) };
+        self.append(shape.stride, payload.len(), |room| {
+            room.entry.copy_from_slice(&chunk[start..start + shape.stride]);
+            room.payload.copy_from_slice(payload);
+            for slot in room.entry[shape.stride - 4 * shape.slots..].chunks_exact_mut(4) {
+                let within = read_u32(slot, 0) - read_u32(chunk, start + shape.stride - 4);
+                write_u32(slot, 0, room.distance + within);
+            }
+        })
+    }
+
+    /// Records that the chunk holds a string that is not UTF-8.
+    pub(crate) fn note_other_encoding(&mut self) {
+        self.fill.has_other_encoding = true;
+    }
+}
+
+#[inline(always)]
+pub(crate) fn item_count(chunk: &[u8]) -> usize {
+    read_u32(chunk, 0)
+}
+
+#[inline(always)]
+pub(crate) fn is_all_utf8(chunk: &[u8]) -> bool {
+    chunk[FLAGS_AT] & ALL_UTF8 != 0
+}
+
+pub(crate) fn has_format(chunk: &[u8], format: Format) -> bool {
+    chunk[FORMAT_AT] == format as u8
+}
+
+#[inline(always)]
+pub(crate) fn entry_start(stride: usize, index: usize) -> usize {
+    HEADER + index * stride
+}
+
+/// All the payload bytes of item `index`, whose entry must have a slot.
+#[inline(always)]
+pub(crate) fn payload(chunk: &[u8], stride: usize, index: usize) -> &[u8] {
+    let start = entry_start(stride, index);
+    &chunk[start + read_u32(chunk, start + stride - 4)..start + read_u32(chunk, start - 4) - stride]
+}
