@@ -1,0 +1,180 @@
+//! The allocator. It deals in addresses and never touches the memory itself.
+//!
+//! Each byte of a region is live, dirty (free, on a resident page) or clean (free, on a page that
+//! the kernel has back). Clean ranges are whole pages. A page that is wholly dirty is idle: it is
+//! kept for reuse, because faulting a page in costs several times more than filling it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use super::extents::Extents;
+use super::region::{self, Region};
+
+/// Every buffer starts at a multiple of this, and takes a multiple of it.
+pub const ALIGNMENT: usize = 64;
+
+const REGION_BYTES: usize = 64 << 20;
+
+pub(super) struct Heap {
+    page: usize,
+    region_bytes: usize,
+    regions: BTreeMap<usize, Region>,
+    dirty: Extents,
+    clean: Extents,
+    /// The idle pages of each dirty range that has some, as length and start.
+    idle_runs: BTreeSet<(usize, usize)>,
+    pub(super) idle: usize,
+    pub(super) resident: usize,
+    pub(super) live: usize,
+}
+
+/// Where a buffer would go.
+pub(super) struct Plan {
+    len: usize,
+    site: Site,
+    /// The bytes of the pages that it would be the first live buffer on.
+    pub(super) cost: usize,
+}
+
+enum Site {
+    Dirty(usize),
+    /// From `start`, which may be in a dirty range just before, into `clean`.
+    Clean { start: usize, clean: Range<usize> },
+    NewRegion,
+}
+
+impl Heap {
+    pub(super) fn new(limit: usize) -> Self {
+        let page = region::page_size();
+        Self {
+            page,
+            region_bytes: limit.min(REGION_BYTES).next_multiple_of(page),
+            regions: BTreeMap::new(),
+            dirty: Extents::default(),
+            clean: Extents::default(),
+            idle_runs: BTreeSet::new(),
+            idle: 0,
+            resident: 0,
+            live: 0,
+        }
+    }
+
+    /// The bytes of all pages that hold part of a live buffer.
+    pub(super) fn held(&self) -> usize {
+        self.resident - self.idle
+    }
+
+    /// Finds a place for `len` bytes, a multiple of [`ALIGNMENT`].
+    pub(super) fn plan(&self, len: usize) -> Plan {
+        if let Some(dirty) = self.dirty.best_fit(len) {
+            let idle = self.whole_pages(&dirty);
+            let cost = self.page_up(dirty.start + len).min(idle.end).saturating_sub(idle.start);
+            return Plan { len, site: Site::Dirty(dirty.start), cost };
+        }
+        let Some(clean) = self.clean.best_fit(len) else {
+            return Plan { len, site: Site::NewRegion, cost: self.page_up(len) };
+        };
+        let start = self.dirty.containing(clean.start - 1).map_or(clean.start, |dirty| dirty.start);
+        Plan { len, site: Site::Clean { start, clean }, cost: self.page_up(start + len) - self.page_up(start) }
+    }
+
+    pub(super) fn allocate(&mut self, Plan { len, site, .. }: Plan) -> io::Result<NonNull<u8>> {
+        let start = match site {
+            Site::Dirty(start) => start,
+            Site::Clean { start, clean } => {
+                self.clean.remove(&clean);
+                self.make_resident(clean, start + len);
+                start
+            }
+            Site::NewRegion => {
+                // Huge pages fault in up to 2 MiB beyond what is counted, which a small limit cannot spare.
+                let region = Region::map(self.page_up(len).max(self.region_bytes), self.region_bytes == REGION_BYTES)?;
+                let range = region.range();
+                self.regions.insert(range.start, region);
+                self.make_resident(range.clone(), range.start + len);
+                range.start
+            }
+        };
+        self.take_dirty(start..start + len);
+        self.live += len;
+        Ok(self.region_of(start).pointer_to(start))
+    }
+
+    pub(super) fn free(&mut self, range: Range<usize>) {
+        self.live -= range.len();
+        self.add_dirty(range);
+    }
+
+    /// Gives the kernel at least `bytes` of idle pages, or all there are. Short runs go first,
+    /// since they are the least likely to be reused.
+    pub(super) fn purge(&mut self, bytes: usize) -> io::Result<()> {
+        let target = self.idle.saturating_sub(bytes);
+        while let Some(&(len, start)) = self.idle_runs.first().filter(|_| self.idle > target) {
+            let run = start + len - self.page_up(self.idle - target).min(len)..start + len;
+            self.region_of(start).discard(&run)?;
+            self.take_dirty(run.clone());
+            self.resident -= run.len();
+            let clean = self.clean.absorb_neighbours(run, |_| {});
+            if self.region_of(start).range() == clean {
+                self.regions.remove(&clean.start);
+            } else {
+                self.clean.insert(&clean);
+            }
+        }
+        Ok(())
+    }
+
+    /// Turns the start of a clean range, which is in no set, dirty as far as `end`.
+    fn make_resident(&mut self, clean: Range<usize>, end: usize) {
+        let end = self.page_up(end);
+        self.clean.insert(&(end..clean.end));
+        self.resident += end - clean.start;
+        self.add_dirty(clean.start..end);
+    }
+
+    fn add_dirty(&mut self, range: Range<usize>) {
+        let mut neighbours = [0..0, 0..0];
+        let merged = self.dirty.absorb_neighbours(range.clone(), |old| neighbours[usize::from(old.start > range.start)] = old.clone());
+        neighbours.iter().for_each(|old| self.forget_idle(old));
+        self.insert_dirty(merged);
+    }
+
+    fn take_dirty(&mut self, range: Range<usize>) {
+        let dirty = self.dirty.containing(range.start).expect("the range is dirty");
+        self.dirty.remove(&dirty);
+        self.forget_idle(&dirty);
+        self.insert_dirty(dirty.start..range.start);
+        self.insert_dirty(range.end..dirty.end);
+    }
+
+    fn insert_dirty(&mut self, range: Range<usize>) {
+        self.dirty.insert(&range);
+        let idle = self.whole_pages(&range);
+        if !idle.is_empty() {
+            self.idle += idle.len();
+            self.idle_runs.insert((idle.len(), idle.start));
+        }
+    }
+
+    fn forget_idle(&mut self, dirty: &Range<usize>) {
+        let idle = self.whole_pages(dirty);
+        if !idle.is_empty() {
+            self.idle -= idle.len();
+            self.idle_runs.remove(&(idle.len(), idle.start));
+        }
+    }
+
+    fn region_of(&mut self, address: usize) -> &mut Region {
+        self.regions.range_mut(..=address).next_back().expect("every extent lies in a region").1
+    }
+
+    fn whole_pages(&self, range: &Range<usize>) -> Range<usize> {
+        self.page_up(range.start)..range.end & !(self.page - 1)
+    }
+
+    fn page_up(&self, address: usize) -> usize {
+        (address + self.page - 1) & !(self.page - 1)
+    }
+}

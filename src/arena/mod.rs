@@ -1,0 +1,32 @@
+//! Off-heap memory under a hard limit on resident pages.
+//!
+//! This module needs no store:
+//!
+//! ```
+//! use offheap::arena::Arena;
+//!
+//! let arena = Arena::new(1 << 20);
+//! let mut buffer = arena.allocate(600 << 10)?;
+//! buffer.fill(7);
+//! assert!(arena.allocate(600 << 10).is_err());
+//! drop(buffer);
+//! assert!(arena.allocate(1 << 20).is_ok());
+//! # Ok::<(), offheap::arena::ArenaError>(())
+//! ```
+
+mod buffer;
+mod extents;
+mod handle;
+mod heap;
+#[cfg(feature = "store")]
+mod loan;
+mod poison;
+mod region;
+
+pub use buffer::Buffer;
+#[cfg(feature = "store")]
+pub(crate) use handle::Shortfall;
+pub use handle::{Arena, ArenaError, ArenaStats};
+pub use heap::ALIGNMENT;
+#[cfg(feature = "store")]
+pub(crate) use loan::Loan;
