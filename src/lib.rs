@@ -1,9 +1,57 @@
-#![deny(missing_docs, clippy::unwrap_used)]
-//! x
-pub mod row;
+//! A block store that engines embed. It keeps partitions as compact binary rows in memory that it
+//! manages itself, moves them between memory and disk under one hard budget, and recomputes what it
+//! had to drop.
+//!
+#![cfg_attr(feature = "store", doc = "```")]
+#![cfg_attr(not(feature = "store"), doc = "```ignore")]
+//! use offheap::{BlockId, BlockManager, Record, StorageLevel};
+//!
+//! #[derive(Record)]
+//! struct Order { id: i64, amount: f64, note: Option<String> }
+//!
+//! let store = BlockManager::builder().memory(64 << 20).disk(std::env::temp_dir(), 1 << 30).build()?;
+//! let load = || (0..1000).map(|id| Order { id, amount: 2.5, note: None });
+//!
+//! let mut total = 0.0;
+//! let orders = store.get_or_compute(BlockId::rdd(5, 3), StorageLevel::OFF_HEAP, load)?;
+//! orders.for_each(|order| total += order.amount())?; // a view into the arena
+//! assert_eq!(total, 2500.0);
+//! # Ok::<(), offheap::Error>(())
+//! ```
+//!
+//! `BlockManager` is the store, `codec` says what blocks can hold, and `levels` compares storage
+//! levels on your own data. [`row`] and [`arena`] work without a store.
+//!
+//! | feature | adds |
+//! | --- | --- |
+//! | `store` (default) | everything but [`row`] and [`arena`] |
+//! | `arrow` | Arrow record batches to rows and back |
+#![deny(missing_docs)]
+#![cfg_attr(not(test), deny(clippy::unwrap_used))]
 
+#[cfg(not(all(unix, target_pointer_width = "64")))]
+compile_error!("offheap needs a 64-bit Unix");
+
+pub mod arena;
+#[cfg(feature = "store")]
+pub mod codec;
+#[cfg(feature = "store")]
+mod disk;
+#[cfg(feature = "store")]
+mod memory;
+pub mod row;
+#[cfg(feature = "store")]
+mod store;
+
+#[cfg(feature = "store")]
+pub use disk::Compression;
 pub use offheap_derive::Record;
 pub use row::Record;
+#[cfg(feature = "store")]
+pub use store::{
+    BlockId, BlockManager, BlockStatus, Blocks, BoxError, Builder, DatasetId, Error, Eviction, Lookup, Origin, Pinned, Placement,
+    Reader, Stats, StorageLevel, Stored, Waiter, Writer,
+};
 
 /// What `#[derive(Record)]` expands to. It may change in any release.
 #[doc(hidden)]

@@ -115,6 +115,16 @@ impl<'a> ChunkWriter<'a> {
         refuse_if(encode::append_row(&mut self.table(), layout, &RecordFields::<T>(record.view())).err())
     }
 
+    /// Appends the rows of a batch. If the buffer fills, `rows` keeps those that are left.
+    ///
+    /// # Errors
+    /// As [`ChunkWriter::push`], but the rows that fitted stay.
+    #[cfg(feature = "arrow")]
+    pub fn push_arrow(&mut self, rows: &mut super::ArrowRows) -> Result<(), RowError> {
+        let (schema, layout) = (self.schema, self.layout);
+        refuse_if(rows.append_rest(&mut self.table(), schema, layout)?)
+    }
+
     /// Finishes the chunk. It takes the start of the buffer, and no more of it than it needs.
     pub fn finish(self) -> Chunk<'a> {
         let shape = self.schema.geometry().shape(self.layout);
@@ -125,12 +135,6 @@ impl<'a> ChunkWriter<'a> {
     #[inline]
     fn table(&mut self) -> Table<'_> {
         Table { bytes: self.bytes, fill: &mut self.fill }
-    }
-
-    #[cfg(feature = "arrow")]
-    pub(super) fn parts(&mut self) -> (Table<'_>, &'a Schema, Layout) {
-        let (schema, layout) = (self.schema, self.layout);
-        (self.table(), schema, layout)
     }
 }
 

@@ -47,6 +47,8 @@ pub(crate) fn append_row(table: &mut Table<'_>, layout: Layout, row: &impl Field
 }
 
 /// The size of a chunk that holds this row alone.
+#[cfg(feature = "store")]
+#[inline]
 pub(crate) fn chunk_len_for(layout: Layout, row: &impl Fields) -> Needs {
     let mut fill = super::table::Fill::default();
     match append_row(&mut Table { bytes: &mut [], fill: &mut fill }, layout, row) {

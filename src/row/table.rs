@@ -154,13 +154,37 @@ impl Table<'_> {
     pub(crate) fn append_copy(&mut self, shape: Shape, chunk: &[u8], index: usize) -> Result<(), Needs> {
         let start = entry_start(shape.stride, index);
         let payload = if shape.slots == 0 { &[] } else { payload(chunk, shape.stride, index) };
-        self.append(shape.stride, payload.len(), |room| {
+        let appended = self.append(shape.stride, payload.len(), |room| {
             room.entry.copy_from_slice(&chunk[start..start + shape.stride]);
             room.payload.copy_from_slice(payload);
             for slot in room.entry[shape.stride - 4 * shape.slots..].chunks_exact_mut(4) {
                 let within = read_u32(slot, 0) - read_u32(chunk, start + shape.stride - 4);
                 write_u32(slot, 0, room.distance + within);
             }
+        });
+        self.fill.has_other_encoding |= appended.is_ok() && !is_all_utf8(chunk);
+        appended
+    }
+
+    /// The unused bytes, for an item whose length is known only once it is written.
+    #[cfg(feature = "store")]
+    pub(crate) fn gap(&mut self) -> &mut [u8] {
+        &mut self.bytes[self.fill.front..self.fill.back]
+    }
+
+    /// Adds an item whose payload is at `written` in the gap. It moves to a multiple of `align`
+    /// from the payloads before it, and its length is the first of its entry's two words.
+    #[cfg(feature = "store")]
+    pub(crate) fn append_from_gap(&mut self, written: std::ops::Range<usize>, align: usize) -> Result<(), Needs> {
+        let (len, padded) = (written.len(), written.len().next_multiple_of(align));
+        let gap = self.gap();
+        if let Some(start) = gap.len().checked_sub(padded) {
+            gap.copy_within(written, start);
+        }
+        self.append(8, padded, |room| {
+            write_u32(room.entry, 0, len);
+            write_u32(room.entry, 4, room.distance);
+            room.payload[len..].fill(0);
         })
     }
 

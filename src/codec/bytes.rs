@@ -1,0 +1,40 @@
+#![allow(unsafe_code)]
+
+use crate::row::Layout;
+use crate::row::sealed::Sealed;
+use crate::row::table::{self, Format, Needs, Shape, Table};
+
+use super::objects::NoObject;
+use super::{Codec, Encode, ItemError};
+
+/// Blocks of byte strings. Each is read back whole, so each must fit in memory.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Bytes;
+
+impl Sealed for Bytes {}
+
+impl Codec for Bytes {
+    type View<'a> = &'a [u8];
+    type Object = NoObject;
+
+    fn shape(&self, _: Layout) -> Shape {
+        Shape::of_payloads(Format::Bytes)
+    }
+
+    #[inline(always)]
+    unsafe fn view<'a>(&'a self, chunk: &'a [u8], _: Layout, index: usize) -> &'a [u8] {
+        table::payload(chunk, 4, index)
+    }
+
+    fn view_object(object: &NoObject) -> &[u8] {
+        match *object {}
+    }
+}
+
+impl<B: AsRef<[u8]>> Encode<Bytes> for B {
+    #[inline]
+    fn encode(&mut self, _: &Bytes, _: Layout, table: &mut Table<'_>) -> Result<Option<Needs>, ItemError> {
+        let bytes = B::as_ref(self);
+        Ok(table.append_payload(bytes.len(), |out| out.copy_from_slice(bytes)).err())
+    }
+}

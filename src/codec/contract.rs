@@ -1,0 +1,102 @@
+//! The traits between the store and its codecs.
+#![allow(unsafe_code)]
+
+use std::any::TypeId;
+use std::fmt;
+
+use crate::row::sealed::Sealed;
+use crate::row::table::{Needs, Shape, Table};
+use crate::row::{Layout, RowError, Schema};
+
+use super::objects::Object;
+
+/// A kind of item that blocks hold. The [module](super) lists them.
+pub trait Codec: Sealed + Clone + Send + Sync + 'static {
+    /// A borrowed item. It is the same at every storage level.
+    type View<'a>: Copy;
+
+    #[doc(hidden)]
+    type Object: Object;
+
+    #[doc(hidden)]
+    fn schema(&self) -> Option<&Schema> {
+        None
+    }
+
+    #[doc(hidden)]
+    fn shape(&self, layout: Layout) -> Shape;
+
+    /// # Safety
+    /// `chunk` is 16-byte aligned, was written by an equal codec in `layout`, and has more than
+    /// `index` items.
+    #[doc(hidden)]
+    unsafe fn view<'a>(&'a self, chunk: &'a [u8], layout: Layout, index: usize) -> Self::View<'a>;
+
+    #[doc(hidden)]
+    fn view_object(object: &Self::Object) -> Self::View<'_>;
+
+    /// Encodes an item that cannot be copied as it is. Called only if layouts or objects apply.
+    #[doc(hidden)]
+    fn encode_view(&self, _view: Self::View<'_>, _layout: Layout, _table: &mut Table<'_>) -> Result<Option<Needs>, RowError> {
+        unreachable!("this codec's items have one form")
+    }
+
+    /// Called only if the codec has objects.
+    #[doc(hidden)]
+    fn to_object(_view: Self::View<'_>) -> Self::Object {
+        unreachable!("this codec has no objects")
+    }
+}
+
+/// Something that can be written to a block of codec `C`. The [module](super) lists them.
+#[diagnostic::on_unimplemented(message = "`{Self}` cannot be written to a block of `{C}`")]
+pub trait Input<C: Codec>: Encode<C> {}
+
+impl<C: Codec, I: Encode<C>> Input<C> for I {}
+
+/// The working side of [`Input`]. It cannot be named, and so cannot be implemented, outside.
+pub trait Encode<C: Codec>: Sized {
+    /// Appends the input, or says what its next item needs. It is then called again with more room.
+    fn encode(&mut self, codec: &C, layout: Layout, table: &mut Table<'_>) -> Result<Option<Needs>, ItemError>;
+
+    /// Called only if the codec has objects.
+    fn into_object(self) -> C::Object {
+        unreachable!("this codec has no objects")
+    }
+}
+
+/// Why an item could not be encoded.
+#[derive(Debug)]
+pub enum ItemError {
+    Row(RowError),
+    Archive(String),
+}
+
+/// What a block was written as. Unchecked reads are sound because it must equal the reader's codec.
+#[derive(Clone)]
+pub(crate) struct Kind {
+    codec: TypeId,
+    name: &'static str,
+    schema: Option<Schema>,
+    pub(crate) layout: Layout,
+}
+
+impl Kind {
+    pub(crate) fn of<C: Codec>(codec: &C, layout: Layout) -> Self {
+        Self { codec: TypeId::of::<C>(), name: std::any::type_name::<C>(), schema: codec.schema().cloned(), layout }
+    }
+
+    #[inline]
+    pub(crate) fn is_read_by<C: Codec>(&self, codec: &C) -> bool {
+        self.codec == TypeId::of::<C>() && self.schema.as_ref() == codec.schema()
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // From `offheap::codec::records::Records<app::Order>`, only the last name and its arguments.
+        let path_len = self.name.split('<').next().and_then(|path| path.rfind(':')).map_or(0, |colon| colon + 1);
+        f.write_str(&self.name[path_len..])?;
+        self.schema.iter().try_for_each(|schema| write!(f, "({schema})"))
+    }
+}

@@ -1,0 +1,24 @@
+//! What a block's items are, and how they become chunks.
+//!
+//! | codec | items go in as | and are read as |
+//! | --- | --- | --- |
+//! | [`Records<T>`] | `T` or `&T`, for any [`Record`](trait@crate::Record) | `T::View` |
+//! | [`Rows`] | any [`ToRow`](crate::row::ToRow), or whole Arrow batches | [`Row`](crate::row::Row) |
+//! | [`Rkyv<T>`] | `T` or `&T`, for any rkyv type | `&T::Archived` |
+//! | [`Bytes`] | anything that is `AsRef<[u8]>` | `&[u8]` |
+//!
+//! Only records have an object form. The others stay encoded at a deserialized level.
+
+mod archived;
+mod bytes;
+mod contract;
+pub(crate) mod objects;
+mod records;
+mod rows;
+
+pub use archived::{Archivable, Rkyv};
+pub use bytes::Bytes;
+pub use contract::{Codec, Input};
+pub(crate) use contract::{Encode, ItemError, Kind};
+pub use records::Records;
+pub use rows::Rows;

@@ -1,0 +1,97 @@
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use crate::row::layout::Geometry;
+use crate::row::sealed::Sealed;
+use crate::row::table::{Needs, Shape, Table};
+use crate::row::{Layout, Record, RowError, encode, typed};
+
+use super::objects::Object;
+use super::{Codec, Encode, ItemError};
+
+/// Blocks of a Rust type, as rows or as objects.
+pub struct Records<T>(PhantomData<fn(T) -> T>);
+
+impl<T: Record> Records<T> {
+    /// The codec.
+    pub fn new() -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<T: Record> Default for Records<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T> Clone for Records<T> {
+    fn clone(&self) -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<T> fmt::Debug for Records<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Records<{}>", std::any::type_name::<T>())
+    }
+}
+
+impl<T> Sealed for Records<T> {}
+
+impl<T: Record> Codec for Records<T> {
+    type View<'a> = T::View<'a>;
+    type Object = T;
+
+    #[inline]
+    fn shape(&self, layout: Layout) -> Shape {
+        const { Geometry::of(T::COLUMNS) }.shape(layout)
+    }
+
+    #[inline(always)]
+    unsafe fn view<'a>(&'a self, chunk: &'a [u8], layout: Layout, index: usize) -> T::View<'a> {
+        // SAFETY: the chunk was encoded from values of `T`, whose strings are UTF-8.
+        unsafe { typed::view_in_chunk::<T>(chunk, layout, index) }
+    }
+
+    #[inline(always)]
+    fn view_object(object: &T) -> T::View<'_> {
+        object.view()
+    }
+
+    #[inline]
+    fn encode_view(&self, view: T::View<'_>, layout: Layout, table: &mut Table<'_>) -> Result<Option<Needs>, RowError> {
+        Ok(encode::append_row(table, layout, &typed::RecordFields::<T>(view)).err())
+    }
+
+    #[inline]
+    fn to_object(view: T::View<'_>) -> T {
+        T::from_view(view)
+    }
+}
+
+impl<T: Record> Encode<Records<T>> for T {
+    #[inline(always)]
+    fn encode(&mut self, _: &Records<T>, layout: Layout, table: &mut Table<'_>) -> Result<Option<Needs>, ItemError> {
+        Ok(Object::encode(self, layout, table).err())
+    }
+
+    #[inline]
+    fn into_object(self) -> T {
+        self
+    }
+}
+
+impl<T: Record> Encode<Records<T>> for &T {
+    #[inline(always)]
+    fn encode(&mut self, _: &Records<T>, layout: Layout, table: &mut Table<'_>) -> Result<Option<Needs>, ItemError> {
+        Ok(Object::encode(*self, layout, table).err())
+    }
+
+    #[inline]
+    fn into_object(self) -> T {
+        T::from_view(self.view())
+    }
+}

@@ -1,0 +1,134 @@
+//! One block on disk: its stored chunks end to end, and nothing else.
+//!
+//! Lengths and checksums stay in memory. So no byte of the file is believed before it is checked,
+//! and another block's file, however well formed, is damage like any other.
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::directory::Directory;
+use super::{Disk, DiskError, IoFailure, Packing};
+
+/// File systems allocate in blocks, so the quota does too.
+const DISK_BLOCK: u64 = 4096;
+
+/// One chunk of a file.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Frame {
+    offset: u64,
+    checksum: u64,
+    /// How many of the block's items lie in this frame and those before it.
+    pub(crate) end: u64,
+    stored_len: u32,
+    pub(crate) packing: Packing,
+}
+
+impl Frame {
+    pub(crate) fn stored_len(&self) -> usize {
+        self.stored_len as usize
+    }
+}
+
+/// A file that is deleted, and its quota refunded, when this is dropped.
+pub(crate) struct SpillFile {
+    disk: Arc<Disk>,
+    directory: Arc<Directory>,
+    number: u64,
+    charged: u64,
+    frames: Vec<Frame>,
+}
+
+impl SpillFile {
+    pub(crate) fn frames(&self) -> &[Frame] {
+        &self.frames
+    }
+
+    pub(crate) fn items(&self) -> u64 {
+        self.frames.last().map_or(0, |frame| frame.end)
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.frames.last().map_or(0, |frame| frame.offset + u64::from(frame.stored_len))
+    }
+
+    /// The file's share of the quota.
+    pub(crate) fn charged(&self) -> u64 {
+        self.charged
+    }
+
+    pub(crate) fn path(&self) -> PathBuf {
+        self.directory.file_path(self.number)
+    }
+
+    /// Whether these are the stored bytes of `frame`.
+    pub(crate) fn is_checksum_of(&self, frame: &Frame, stored: &[u8]) -> bool {
+        self.disk.checksum(stored) == frame.checksum
+    }
+
+    pub(crate) fn open(&self) -> io::Result<SpillReader> {
+        let file = self.disk.io.open(&self.path())?;
+        if file.metadata()?.len() < self.len() {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the file has been cut short"));
+        }
+        Ok(SpillReader(file))
+    }
+}
+
+impl Drop for SpillFile {
+    fn drop(&mut self) {
+        // A file that resists goes with its directory.
+        let _ = self.disk.io.remove(&self.path());
+        self.disk.refund(self.charged);
+    }
+}
+
+pub(crate) struct SpillReader(File);
+
+impl SpillReader {
+    /// Fills `stored`, which has the frame's stored length, and checks it.
+    pub(crate) fn read(&self, file: &SpillFile, frame: &Frame, stored: &mut [u8]) -> io::Result<()> {
+        file.disk.io.read(&self.0, stored, frame.offset)?;
+        if !file.is_checksum_of(frame, stored) {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, format!("the chunk at byte {} fails its checksum", frame.offset)));
+        }
+        Ok(())
+    }
+}
+
+pub(crate) struct SpillWriter {
+    handle: File,
+    file: SpillFile,
+}
+
+impl SpillWriter {
+    pub(crate) fn create(disk: &Arc<Disk>) -> Result<Self, IoFailure> {
+        let (directory, number, handle) = disk.create_file()?;
+        Ok(Self { handle, file: SpillFile { disk: Arc::clone(disk), directory, number, charged: 0, frames: Vec::new() } })
+    }
+
+    /// Adds a chunk of `items` items. If it fails, the chunks before it are still whole.
+    pub(crate) fn append(&mut self, stored: &[u8], packing: Packing, items: usize) -> Result<(), DiskError> {
+        let file = &mut self.file;
+        let offset = file.len();
+        let charge = (offset + stored.len() as u64).next_multiple_of(DISK_BLOCK).saturating_sub(file.charged);
+        file.disk.charge(charge)?;
+        file.charged += charge;
+        let checksum = file.disk.checksum(stored);
+        file.disk.io.write(&self.handle, stored, offset).map_err(|error| DiskError::Io(IoFailure(file.path(), error)))?;
+        let end = file.items() + items as u64;
+        file.frames.push(Frame { offset, checksum, end, stored_len: stored.len() as u32, packing });
+        Ok(())
+    }
+
+    pub(crate) fn file(&self) -> &SpillFile {
+        &self.file
+    }
+
+    /// Nothing is synced: a spill file does not outlive its process.
+    pub(crate) fn finish(mut self) -> SpillFile {
+        self.file.frames.shrink_to_fit();
+        self.file
+    }
+}

@@ -1,0 +1,13 @@
+//! Spill files: private to one store, checksummed, and bounded by a quota.
+
+mod compression;
+mod directory;
+mod file;
+pub(crate) mod io;
+mod page_cache;
+mod space;
+
+pub use compression::Compression;
+pub(crate) use compression::{Packing, packed_bound};
+pub(crate) use file::{Frame, SpillFile, SpillReader, SpillWriter};
+pub(crate) use space::{Disk, DiskError, IoFailure};

@@ -1,0 +1,89 @@
+//! The directory and quota that all of a store's files share.
+
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::directory::{Directory, spill_files};
+use super::io::Io;
+use super::page_cache;
+
+#[derive(Debug)]
+pub(crate) struct IoFailure(pub(crate) PathBuf, pub(crate) io::Error);
+
+pub(crate) enum DiskError {
+    /// This many bytes of the quota must be freed first.
+    Quota(u64),
+    Io(IoFailure),
+}
+
+pub(crate) struct Disk {
+    pub(super) io: Arc<dyn Io>,
+    parent: PathBuf,
+    directory: Mutex<Arc<Directory>>,
+    pub(crate) quota: u64,
+    used: AtomicU64,
+    next_file: AtomicU64,
+    /// Unknown outside the process, so that no other file's bytes can be made to pass for ours.
+    seed: u64,
+}
+
+impl Disk {
+    pub(crate) fn open(parent: &Path, quota: u64, io: Arc<dyn Io>) -> Result<Arc<Self>, IoFailure> {
+        let failed = |error| IoFailure(parent.to_owned(), error);
+        let parent = std::path::absolute(parent).map_err(failed)?;
+        let directory = Mutex::new(Arc::new(Directory::create(&parent).map_err(failed)?));
+        let seed = RandomState::new().hash_one(());
+        Ok(Arc::new(Self { io, parent, directory, quota, used: AtomicU64::new(0), next_file: AtomicU64::new(0), seed }))
+    }
+
+    pub(crate) fn used(&self) -> u64 {
+        self.used.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn checksum(&self, bytes: &[u8]) -> u64 {
+        twox_hash::XxHash3_64::oneshot_with_seed(self.seed, bytes)
+    }
+
+    pub(crate) fn forget_cached_pages(&self) -> Result<(), IoFailure> {
+        let directory = Arc::clone(&self.directory());
+        spill_files(directory.path()).try_for_each(|path| {
+            File::open(&path).and_then(|file| page_cache::forget(&file)).map_err(|error| IoFailure(path, error))
+        })
+    }
+
+    pub(super) fn charge(&self, bytes: u64) -> Result<(), DiskError> {
+        let within_quota = |used: u64| Some(used + bytes).filter(|&total| total <= self.quota);
+        match self.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within_quota) {
+            Ok(_) => Ok(()),
+            Err(used) => Err(DiskError::Quota(used + bytes - self.quota)),
+        }
+    }
+
+    pub(super) fn refund(&self, bytes: u64) {
+        self.used.fetch_sub(bytes, Ordering::Relaxed);
+    }
+
+    /// Creates an empty file, in a new directory if something has deleted the old one.
+    pub(super) fn create_file(&self) -> Result<(Arc<Directory>, u64, File), IoFailure> {
+        let number = self.next_file.fetch_add(1, Ordering::Relaxed);
+        let mut directory = Arc::clone(&self.directory());
+        let mut created = self.io.create(&directory.file_path(number));
+        if created.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+            directory = Arc::new(Directory::create(&self.parent).map_err(|error| IoFailure(self.parent.clone(), error))?);
+            *self.directory() = Arc::clone(&directory);
+            created = self.io.create(&directory.file_path(number));
+        }
+        match created {
+            Ok(file) => Ok((directory, number, file)),
+            Err(error) => Err(IoFailure(directory.file_path(number), error)),
+        }
+    }
+
+    fn directory(&self) -> MutexGuard<'_, Arc<Directory>> {
+        self.directory.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

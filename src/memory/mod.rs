@@ -1,0 +1,9 @@
+//! The budget: who may take which part of it, and what happens when it is short.
+
+mod budget;
+mod pressure;
+mod transit;
+
+pub(crate) use budget::{Budget, MIN_BUDGET};
+pub(crate) use pressure::{Evict, wait_for, with_eviction};
+pub(crate) use transit::{InTransit, TransitMark, Workspace};

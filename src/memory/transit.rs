@@ -1,0 +1,77 @@
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, MutexGuard};
+
+use crate::arena::Buffer;
+
+/// A buffer or loan that is expected back soon, and so counts towards the reserve.
+pub(crate) struct InTransit<T> {
+    held: T,
+    mark: TransitMark,
+}
+
+pub(crate) struct TransitMark {
+    bytes: usize,
+    total: Arc<AtomicUsize>,
+}
+
+impl<T> InTransit<T> {
+    pub(super) fn new(held: T, bytes: usize, total: &Arc<AtomicUsize>) -> Self {
+        total.fetch_add(bytes, Ordering::Relaxed);
+        Self { held, mark: TransitMark { bytes, total: Arc::clone(total) } }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.mark.bytes
+    }
+
+    /// The transit ends when the mark is dropped.
+    pub(crate) fn into_parts(self) -> (T, TransitMark) {
+        (self.held, self.mark)
+    }
+}
+
+impl InTransit<Buffer> {
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.held.truncate(len);
+        self.mark.total.fetch_sub(self.mark.bytes - self.held.len(), Ordering::Relaxed);
+        self.mark.bytes = self.held.len();
+    }
+}
+
+impl Deref for InTransit<Buffer> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.held
+    }
+}
+
+impl DerefMut for InTransit<Buffer> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.held
+    }
+}
+
+impl Drop for TransitMark {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}
+
+/// Scratch bytes. The shared ones suffice for a full chunk, but not for an oversized one.
+pub(crate) enum Workspace<'a> {
+    Own(InTransit<Buffer>),
+    Shared(MutexGuard<'a, Buffer>),
+}
+
+impl Workspace<'_> {
+    pub(crate) fn bytes(&mut self) -> &mut [u8] {
+        match self {
+            Self::Own(buffer) => buffer,
+            Self::Shared(buffer) => buffer,
+        }
+    }
+}

@@ -1,0 +1,101 @@
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use crate::disk::io::{Io, SystemIo};
+use crate::disk::{Compression, Disk};
+use crate::memory::{Budget, MIN_BUDGET};
+
+use super::catalog::Catalog;
+use super::index::Index;
+use super::shared::Store;
+use super::{BlockManager, Error, Eviction, spill};
+
+/// The settings of a [`BlockManager`].
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Builder {
+    memory: usize,
+    arena_limit: usize,
+    disk: Option<(PathBuf, u64)>,
+    eviction: Eviction,
+    memory_compression: Compression,
+    disk_compression: Compression,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self {
+            memory: 0,
+            arena_limit: usize::MAX,
+            disk: None,
+            eviction: Eviction::default(),
+            memory_compression: Compression::Lz4,
+            disk_compression: Compression::None,
+        }
+    }
+}
+
+impl Builder {
+    /// The budget in bytes for everything that the store holds in memory: 256 KiB at least.
+    pub fn memory(self, bytes: usize) -> Self {
+        Self { memory: bytes, ..self }
+    }
+
+    /// Caps the arena's share of the budget, leaving the rest to objects and bookkeeping. Without
+    /// a cap either side may take it all.
+    pub fn arena_limit(self, bytes: usize) -> Self {
+        Self { arena_limit: bytes, ..self }
+    }
+
+    /// Lets blocks spill to a private folder inside `directory`, up to `quota` bytes. The folder is
+    /// deleted with the store. Without this the store creates no files.
+    pub fn disk(self, directory: impl Into<PathBuf>, quota: u64) -> Self {
+        Self { disk: Some((directory.into(), quota)), ..self }
+    }
+
+    /// Which blocks make room for new ones, in memory and on disk.
+    pub fn eviction(self, eviction: Eviction) -> Self {
+        Self { eviction, ..self }
+    }
+
+    /// The compression of serialized levels, in memory and in their files. The default is LZ4.
+    pub fn memory_compression(self, compression: Compression) -> Self {
+        Self { memory_compression: compression, ..self }
+    }
+
+    /// The compression of files whose chunks are not compressed in memory. The default is none.
+    pub fn disk_compression(self, compression: Compression) -> Self {
+        Self { disk_compression: compression, ..self }
+    }
+
+    /// Builds the store, and clears what dead stores left in its directory.
+    ///
+    /// # Errors
+    /// The budget or the arena's cap is too small, or the directory cannot be written.
+    pub fn build(self) -> Result<BlockManager, Error> {
+        self.build_with(Arc::new(SystemIo))
+    }
+
+    pub(super) fn build_with(self, io: Arc<dyn Io>) -> Result<BlockManager, Error> {
+        for (name, bytes) in [("memory budget", self.memory), ("arena limit", self.arena_limit)] {
+            if bytes < MIN_BUDGET {
+                return Err(Error::Setting { reason: format!("the {name} is {bytes} bytes, and must be at least {MIN_BUDGET}") });
+            }
+        }
+        let budget = Budget::new(self.memory, self.arena_limit, spill::workspace_len).map_err(|error| Error::Setting { reason: error.to_string() })?;
+        let (index, index_writer) = Index::new();
+        let store = Store {
+            index,
+            memory_hits: Default::default(),
+            catalog: Mutex::new(Catalog::new(index_writer)),
+            eviction_ended: Default::default(),
+            producers: Default::default(),
+            budget,
+            disk: self.disk.map(|(directory, quota)| Disk::open(&directory, quota, io)).transpose().map_err(Error::of_io)?,
+            eviction: self.eviction,
+            memory_compression: self.memory_compression,
+            disk_compression: self.disk_compression,
+        };
+        Ok(BlockManager { store: Arc::new(store) })
+    }
+}

@@ -1,0 +1,75 @@
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::disk::IoFailure;
+use crate::row::RowError;
+
+use super::{BlockId, StorageLevel};
+
+/// Any error of a producer's.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why a store could not do what was asked.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message shows what its fields hold")]
+pub enum Error {
+    /// A setting or level name is not valid.
+    #[error("{reason}")]
+    Setting { reason: String },
+    /// The text is not one of Spark's block names.
+    #[error("`{name}` is not an rdd, shuffle, broadcast or taskresult name; BlockId::key takes any name")]
+    UnknownBlockName { name: String },
+    /// This store cannot keep blocks at this level.
+    #[error("level {level} {reason}")]
+    Level { level: StorageLevel, reason: &'static str },
+    /// The block holds another type of item.
+    #[error("block {block} holds {stored}, and cannot be read as {requested}")]
+    WrongType { block: BlockId, stored: String, requested: String },
+    /// A row could not be encoded.
+    #[error(transparent)]
+    Row(#[from] RowError),
+    /// An rkyv value could not be archived.
+    #[error("an item of block {block} cannot be archived: {reason}")]
+    Archive { block: BlockId, reason: String },
+    /// One item is larger than the store can ever hold.
+    #[error("an item of block {block} takes {bytes} bytes, and this store's budget has room for {limit} at most")]
+    ItemTooLarge { block: BlockId, bytes: usize, limit: usize },
+    /// Memory is full of blocks that cannot go.
+    #[error("no memory for block {block}: what fills the budget of {budget} bytes is pinned, irreplaceable or of the same dataset")]
+    OutOfMemory { block: BlockId, budget: usize },
+    /// The disk quota is full of blocks that cannot go.
+    #[error("no room for block {block} within the disk quota of {quota} bytes")]
+    DiskQuota { block: BlockId, quota: u64 },
+    /// A spill file or directory could not be created or written.
+    #[error("cannot write to {path}: {cause}")]
+    Io { path: PathBuf, cause: Arc<io::Error> },
+    /// A block's file is missing or has changed, and the block could not be recomputed.
+    #[error("block {block} cannot be read from {path}: {cause}")]
+    Damaged { block: BlockId, path: PathBuf, cause: Arc<io::Error> },
+    /// A file proved damaged half-way through a read, and the producer did not repeat itself.
+    #[error("block {block} was damaged after {delivered} items had been read, and recomputing it gave other items; read it again from the start")]
+    NotRepeatable { block: BlockId, delivered: u64 },
+    /// A producer failed. `cause` is its own error.
+    #[error("computing block {block} failed: {cause}")]
+    Producer { block: BlockId, cause: Arc<dyn std::error::Error + Send + Sync> },
+    /// A block's producer needs that block.
+    #[error("block {block} is needed to compute itself")]
+    Cycle { block: BlockId },
+    /// Blocking a rayon thread on another's work can stop the whole pool.
+    #[error("a rayon thread must not block on block {block}; await the waiter, or use get_or_compute")]
+    WouldBlockPool { block: BlockId },
+    /// The block was removed or put again while it was being written.
+    #[error("block {block} was removed or replaced while it was being written")]
+    Superseded { block: BlockId },
+    /// A reader was sent back to items that are not kept anywhere.
+    #[error("block {block} is being streamed from its producer, so it cannot go back to item {item}")]
+    AlreadyStreamed { block: BlockId, item: u64 },
+}
+
+impl Error {
+    pub(super) fn of_io(IoFailure(path, cause): IoFailure) -> Self {
+        Self::Io { path, cause: Arc::new(cause) }
+    }
+}

@@ -1,0 +1,181 @@
+//! Getting memory, by spilling and dropping blocks if need be.
+
+use std::cell::Cell;
+use std::sync::{Arc, PoisonError};
+
+use crate::arena::{Buffer, Loan, Shortfall};
+use crate::memory::{self, Evict, InTransit};
+
+use super::body::{Body, OnDisk, Part};
+use super::catalog::{Entry, Tier};
+use super::index::{self, Index};
+use super::shared::Store;
+use super::spill::Spill;
+use super::{BlockId, DatasetId, Error, Origin, StorageLevel};
+
+/// After this many failed spills, a request stops trying to move irreplaceable blocks.
+const MAX_FAILED_SPILLS: u32 = 2;
+/// How often a request waits for others' evictions, which may never all be over.
+const MAX_WAITS: u32 = 8;
+
+thread_local! {
+    /// A victim's destructor may use the store, and must not wait for the eviction that runs it.
+    static IS_EVICTING: Cell<bool> = const { Cell::new(false) };
+}
+
+impl Store {
+    /// Tries `attempt`, evicting what the rule allows for `id`. It never waits for readers or writers.
+    pub(super) fn with_room<T>(&self, id: &BlockId, attempt: impl FnMut() -> Result<T, Shortfall>) -> Option<T> {
+        memory::with_eviction(Evictor::new(self, self.protected(id)), attempt)
+    }
+
+    /// For a thread that holds no part of a block, and cannot go on without this memory. If the rule
+    /// frees too little, any block may go; if that is too little, it waits for others to finish.
+    pub(super) fn insist<T>(&self, id: &BlockId, mut attempt: impl FnMut() -> Result<T, Shortfall>) -> Result<T, Error> {
+        let mut rounds = 0;
+        let granted = memory::wait_for(&self.budget, || {
+            rounds += 1;
+            // Chunks in transit are back within moments, and cost less to wait for than a block does to lose.
+            let others_are_busy = rounds < 8 && self.budget.has_transit();
+            match self.with_room(id, &mut attempt) {
+                None if !others_are_busy => memory::with_eviction(Evictor::new(self, None), &mut attempt),
+                granted => granted,
+            }
+        });
+        granted.ok_or_else(|| self.out_of_memory(id))
+    }
+
+    pub(super) fn read_buffer(&self, id: &BlockId, len: usize) -> Result<InTransit<Buffer>, Error> {
+        self.insist(id, || self.budget.transit_buffer(len))
+    }
+
+    /// Memory for describing a block on disk. In the end, blocks on disk give up theirs.
+    pub(super) fn bookkeeping(&self, id: &BlockId, bytes: usize) -> Result<Loan, Error> {
+        let attempt = || self.budget.bookkeeping(bytes);
+        let last_resort = || memory::with_eviction(Evictor { drops_files: true, ..Evictor::new(self, None) }, attempt);
+        memory::wait_for(&self.budget, || self.with_room(id, attempt).or_else(last_resort)).ok_or_else(|| self.out_of_memory(id))
+    }
+
+    /// Whether `bytes` more could be cached for `id`. It evicts nothing.
+    pub(super) fn could_cache(&self, id: &BlockId, bytes: usize, as_pages: bool) -> bool {
+        let Err(shortfall) = self.budget.check_cache_room(bytes, as_pages) else { return true };
+        let worth = |entry: &Entry| memory_worth(entry, &shortfall);
+        !self.lock().victims(Tier::Memory, shortfall.bytes as u64, self.protected(id), worth).is_empty()
+    }
+
+    /// Deletes recomputable blocks' files that are worth `needed` together, or none.
+    pub(super) fn evict_files(&self, needed: u64, protected: Option<&DatasetId>, worth: impl Fn(&Entry) -> u64) -> bool {
+        let mut catalog = self.lock();
+        let victims = catalog.victims(Tier::Disk, needed, protected, worth);
+        catalog.counts.disk_evictions += victims.len() as u64;
+        victims.iter().for_each(|id| catalog.drop_disk_copy(id));
+        !victims.is_empty()
+    }
+}
+
+/// What evicting a block from memory would free.
+fn memory_worth(entry: &Entry, shortfall: &Shortfall) -> u64 {
+    let Some(body) = &entry.memory else { return 0 };
+    let entry_bytes = if entry.level.uses_disk() { 0 } else { entry.charge.bytes() };
+    let all = body.bytes + body.parts.len() * Part::BYTES + Index::BYTES_PER_BLOCK + entry_bytes;
+    (if shortfall.pages_only { body.page_bytes } else { all }) as u64
+}
+
+/// Evicts for one request.
+struct Evictor<'a> {
+    store: &'a Store,
+    protected: Option<&'a DatasetId>,
+    drops_files: bool,
+    failed_spills: u32,
+    waits: u32,
+}
+
+/// A block that must be written before it leaves memory. It is pinned, so others pass it over.
+struct Victim {
+    id: BlockId,
+    body: Arc<Body>,
+    level: StorageLevel,
+    origin: Origin,
+    charge: Arc<Loan>,
+}
+
+impl<'a> Evictor<'a> {
+    fn new(store: &'a Store, protected: Option<&'a DatasetId>) -> Self {
+        Self { store, protected, drops_files: false, failed_spills: 0, waits: 0 }
+    }
+
+    /// The block stays readable in memory until its file is whole.
+    fn spill(&mut self, Victim { id, body, level, origin, charge }: Victim) {
+        let written = Spill::create(self.store, &id, level, origin).and_then(|mut spill| {
+            body.parts.iter().try_for_each(|part| spill.write_part(self.store, part, body.kind.layout))?;
+            Ok(Arc::new(OnDisk { file: spill.finish(), _charge: charge }))
+        });
+        self.failed_spills += u32::from(written.is_err());
+        let mut catalog = self.store.lock();
+        let is_same_block = |entry: &&mut Box<Entry>| entry.memory.as_ref().is_some_and(|current| Arc::ptr_eq(current, &body));
+        let Some(entry) = catalog.entries.get_mut(&id).filter(is_same_block) else { return };
+        entry.disk = written.ok();
+        let is_on_disk = entry.disk.is_some();
+        // The entry holds the body too, so no destructor runs here.
+        drop(body);
+        catalog.counts.spills += u64::from(is_on_disk);
+        catalog.requeue(&id);
+        if is_on_disk || origin == Origin::Recomputable {
+            catalog.evict_from_memory(&id);
+        }
+    }
+
+    /// With no victim of its own, a request may still gain from evictions that others have begun.
+    fn wait_for_others(&mut self) -> bool {
+        let catalog = self.store.catalog.lock().unwrap_or_else(PoisonError::into_inner);
+        if catalog.evictions_under_way == 0 || self.waits == MAX_WAITS || IS_EVICTING.get() {
+            return false;
+        }
+        self.waits += 1;
+        drop(self.store.eviction_ended.wait(catalog));
+        true
+    }
+}
+
+impl Evict for Evictor<'_> {
+    fn evict(&mut self, shortfall: &Shortfall) -> bool {
+        let needs_spill = |entry: &Entry| entry.level.uses_disk() && entry.disk.is_none();
+        let is_stuck = |entry: &Entry| self.failed_spills >= MAX_FAILED_SPILLS && needs_spill(entry) && entry.origin == Origin::Irreplaceable;
+        let worth = |entry: &Entry| if is_stuck(entry) { 0 } else { memory_worth(entry, shortfall) };
+        let mut catalog = self.store.lock();
+        let victims = catalog.victims(Tier::Memory, shortfall.bytes as u64, self.protected, worth);
+        if victims.is_empty() {
+            drop(catalog);
+            index::collect();
+            let entry_worth = |entry: &Entry| if entry.memory.is_none() { entry.charge.bytes() as u64 } else { 0 };
+            return self.wait_for_others() || self.drops_files && self.store.evict_files(shortfall.bytes as u64, None, entry_worth);
+        }
+        let mut to_spill = Vec::new();
+        for id in victims {
+            let entry = &catalog.entries[&id];
+            match entry.memory.clone().filter(|_| needs_spill(entry)) {
+                Some(body) => to_spill.push(Victim { body, level: entry.level, origin: entry.origin, charge: Arc::clone(&entry.charge), id }),
+                None => catalog.evict_from_memory(&id),
+            }
+        }
+        catalog.evictions_under_way += 1;
+        let _under_way = UnderWay { store: self.store, was_evicting: IS_EVICTING.replace(true) };
+        drop(catalog);
+        to_spill.into_iter().for_each(|victim| self.spill(victim));
+        true
+    }
+}
+
+/// Ends an eviction, even if a victim's destructor panics.
+struct UnderWay<'a> {
+    store: &'a Store,
+    was_evicting: bool,
+}
+
+impl Drop for UnderWay<'_> {
+    fn drop(&mut self) {
+        IS_EVICTING.set(self.was_evicting);
+        self.store.lock().evictions_under_way -= 1;
+        self.store.eviction_ended.notify_all();
+    }
+}

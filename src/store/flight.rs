@@ -1,0 +1,160 @@
+//! Single flight: one filler for each missing block, and waiters that cannot deadlock.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::future::Future;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll};
+use std::thread::{self, ThreadId};
+
+use event_listener::{Event, EventListener, Listener};
+
+use super::shared::Store;
+use super::{BlockId, Error};
+
+/// A rayon thread that waits inside a producer runs other tasks, and one of those may want the same
+/// block with no cycle involved. So there a cycle is declared only at this many nested requests.
+const MAX_REENTRY: usize = 64;
+
+/// One attempt to fill a block.
+pub(super) struct Flight {
+    has_ended: AtomicBool,
+    ended: Event,
+    started_by: ThreadId,
+}
+
+impl Flight {
+    pub(super) fn start() -> Arc<Self> {
+        Arc::new(Self { has_ended: AtomicBool::new(false), ended: Event::new(), started_by: thread::current().id() })
+    }
+
+    /// Wakes the waiters. That runs their wakers, so the store's lock must not be held.
+    pub(super) fn end(&self) {
+        self.has_ended.store(true, Ordering::SeqCst);
+        self.ended.notify(usize::MAX);
+    }
+}
+
+/// The right to fill a block. Dropping it hands over to a waiter.
+pub(super) struct Claim {
+    pub(super) store: Arc<Store>,
+    pub(super) id: BlockId,
+    pub(super) flight: Arc<Flight>,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if !self.flight.has_ended.load(Ordering::Acquire) {
+            self.store.lock().land(&self.id, &self.flight);
+        }
+    }
+}
+
+/// A block, and the address of its store.
+type Request = (usize, BlockId);
+
+thread_local! {
+    /// The blocks whose producers are running on this thread, outermost first.
+    static CHAIN: RefCell<Vec<Request>> = const { RefCell::new(Vec::new()) };
+}
+
+/// For each thread that is blocked inside a producer, its chain and the block it waits for.
+static BLOCKED: Mutex<Vec<(ThreadId, Vec<Request>, Request)>> = Mutex::new(Vec::new());
+
+fn request(store: &Store, id: &BlockId) -> Request {
+    (std::ptr::from_ref(store).addr(), id.clone())
+}
+
+fn is_pool_thread() -> bool {
+    rayon_core::current_thread_index().is_some()
+}
+
+/// Runs part of a block's producer, unless that producer is what is asking.
+pub(super) fn producing<T>(store: &Store, id: &BlockId, produce: impl FnOnce() -> T) -> Result<T, Error> {
+    struct Leave;
+
+    impl Drop for Leave {
+        fn drop(&mut self) {
+            let _ = CHAIN.try_with(|chain| chain.borrow_mut().pop());
+        }
+    }
+
+    let request = request(store, id);
+    let allowed = if is_pool_thread() { MAX_REENTRY } else { 1 };
+    let is_cycle = CHAIN.try_with(|chain| {
+        let mut chain = chain.borrow_mut();
+        let is_cycle = chain.iter().filter(|outer| **outer == request).count() >= allowed;
+        chain.push(request);
+        is_cycle
+    });
+    let _leave = Leave;
+    if is_cycle == Ok(true) { Err(Error::Cycle { block: id.clone() }) } else { Ok(produce()) }
+}
+
+/// Waits for another's attempt to fill a block, by [blocking](Waiter::wait) or as a [`Future`] on
+/// any runtime. Afterwards, look the block up again: the attempt may have failed.
+#[must_use]
+pub struct Waiter {
+    request: Request,
+    flight: Arc<Flight>,
+    listener: EventListener,
+}
+
+impl Waiter {
+    pub(super) fn new(store: &Store, id: &BlockId, flight: &Arc<Flight>) -> Self {
+        // Made under the store's lock while the flight is current, so it cannot miss the end.
+        Self { request: request(store, id), flight: Arc::clone(flight), listener: flight.ended.listen() }
+    }
+
+    /// Whether the filler could be something that this thread has yet to get back to.
+    pub(super) fn might_wait_for_itself(&self) -> bool {
+        is_pool_thread() || self.flight.started_by == thread::current().id()
+    }
+
+    /// Blocks until the attempt ends.
+    ///
+    /// # Errors
+    /// [`Error::Cycle`] if the filler is waiting for a block that this thread is producing, and
+    /// [`Error::WouldBlockPool`] on a rayon thread.
+    pub fn wait(self) -> Result<(), Error> {
+        if is_pool_thread() {
+            return Err(Error::WouldBlockPool { block: self.request.1 });
+        }
+        let chain = CHAIN.try_with(|chain| chain.borrow().clone()).unwrap_or_default();
+        let (thread, lock) = (thread::current().id(), || BLOCKED.lock().unwrap_or_else(PoisonError::into_inner));
+        if chain.is_empty() {
+            self.listener.wait();
+            return Ok(());
+        }
+        let mut blocked = lock();
+        let mut needed = vec![&self.request];
+        // No cycle is ever recorded, so the walk ends.
+        while let Some(request) = needed.pop() {
+            if chain.contains(request) {
+                return Err(Error::Cycle { block: request.1.clone() });
+            }
+            needed.extend(blocked.iter().filter(|(_, chain, _)| chain.contains(request)).map(|(_, _, awaited)| awaited));
+        }
+        blocked.push((thread, chain, self.request));
+        drop(blocked);
+        self.listener.wait();
+        lock().retain(|(blocked, ..)| *blocked != thread);
+        Ok(())
+    }
+}
+
+impl Future for Waiter {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        if self.flight.has_ended.load(Ordering::Acquire) { Poll::Ready(()) } else { Pin::new(&mut self.listener).poll(context) }
+    }
+}
+
+impl fmt::Debug for Waiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Waiter").field(&self.request.1).finish()
+    }
+}

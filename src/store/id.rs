@@ -1,0 +1,183 @@
+//! The names of blocks and of their datasets.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use super::Error;
+
+/// A group of blocks that are removed together, and that by default never evict one another.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DatasetId(Group);
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Group {
+    Rdd(u32),
+    Shuffle(u32),
+    Broadcast(u64),
+    Named(Arc<str>),
+}
+
+impl DatasetId {
+    /// The blocks made by [`BlockId::rdd`] with this number.
+    pub fn rdd(rdd: u32) -> Self {
+        Self(Group::Rdd(rdd))
+    }
+
+    /// The blocks made by [`BlockId::shuffle`] with this number.
+    pub fn shuffle(shuffle: u32) -> Self {
+        Self(Group::Shuffle(shuffle))
+    }
+
+    /// A broadcast value and its pieces.
+    pub fn broadcast(broadcast: u64) -> Self {
+        Self(Group::Broadcast(broadcast))
+    }
+
+    /// A dataset under a name of the engine's own. It never equals one of Spark's.
+    pub fn named(name: impl Into<Arc<str>>) -> Self {
+        Self(Group::Named(name.into()))
+    }
+
+    /// The block with this number in the dataset.
+    #[inline]
+    pub fn partition(&self, partition: u32) -> BlockId {
+        BlockId { dataset: Some(self.clone()), member: Member::Number(partition.into()) }
+    }
+
+    /// The block with this name in the dataset.
+    pub fn key(&self, name: impl Into<Arc<str>>) -> BlockId {
+        BlockId { dataset: Some(self.clone()), member: Member::Name(name.into()) }
+    }
+}
+
+/// The name of a block. Spark's kinds print and parse as Spark spells them.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BlockId {
+    pub(super) dataset: Option<DatasetId>,
+    pub(super) member: Member,
+}
+
+/// What tells the blocks of one dataset apart. `Whole` sorts first.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Member {
+    Whole,
+    Number(u64),
+    Pair(u64, u32),
+    Name(Arc<str>),
+}
+
+impl BlockId {
+    /// `rdd_{rdd}_{partition}`.
+    #[inline]
+    pub fn rdd(rdd: u32, partition: u32) -> Self {
+        Self { dataset: Some(DatasetId::rdd(rdd)), member: Member::Number(partition.into()) }
+    }
+
+    /// `shuffle_{shuffle}_{map}_{reduce}`.
+    pub fn shuffle(shuffle: u32, map: u64, reduce: u32) -> Self {
+        Self { dataset: Some(DatasetId::shuffle(shuffle)), member: Member::Pair(map, reduce) }
+    }
+
+    /// `broadcast_{broadcast}`. A piece of it is `DatasetId::broadcast(n).key("piece0")`.
+    pub fn broadcast(broadcast: u64) -> Self {
+        Self { dataset: Some(DatasetId::broadcast(broadcast)), member: Member::Whole }
+    }
+
+    /// `taskresult_{task}`, which is in no dataset.
+    pub fn task_result(task: u64) -> Self {
+        Self { dataset: None, member: Member::Number(task) }
+    }
+
+    /// A name of the engine's own, in no dataset. It never equals one of Spark's.
+    pub fn key(name: impl Into<Arc<str>>) -> Self {
+        Self { dataset: None, member: Member::Name(name.into()) }
+    }
+
+    /// The dataset that the block is in.
+    pub fn dataset(&self) -> Option<&DatasetId> {
+        self.dataset.as_ref()
+    }
+
+    /// The block's number in its dataset, if it has one.
+    pub fn partition(&self) -> Option<u32> {
+        match (&self.dataset, &self.member) {
+            (Some(_), &Member::Number(partition)) => partition.try_into().ok(),
+            _ => None,
+        }
+    }
+
+    /// The heap memory of its names.
+    pub(super) fn name_bytes(&self) -> usize {
+        let dataset = if let Some(DatasetId(Group::Named(name))) = &self.dataset { name.len() + 40 } else { 0 };
+        dataset + if let Member::Name(name) = &self.member { name.len() + 40 } else { 0 }
+    }
+}
+
+impl FromStr for BlockId {
+    type Err = Error;
+
+    /// Reads Spark's rdd, shuffle, broadcast and taskresult names.
+    fn from_str(name: &str) -> Result<Self, Error> {
+        parse(name).ok_or_else(|| Error::UnknownBlockName { name: name.to_owned() })
+    }
+}
+
+fn parse(name: &str) -> Option<BlockId> {
+    // Spark's numbers are signed, and written without a sign.
+    let long = |digits: &str| digits.parse::<i64>().ok().filter(|_| !digits.starts_with(['+', '-'])).map(i64::cast_unsigned);
+    let int = |digits: &str| i32::try_from(long(digits)?).ok().map(i32::cast_unsigned);
+    let is_field = |field: &str| field.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    let (kind, rest) = name.split_once('_')?;
+    Some(match (kind, rest.split_once('_')) {
+        ("rdd", Some((rdd, partition))) => BlockId::rdd(int(rdd)?, int(partition)?),
+        ("shuffle", Some((shuffle, rest))) => {
+            let (map, reduce) = rest.split_once('_')?;
+            BlockId::shuffle(int(shuffle)?, long(map)?, int(reduce)?)
+        }
+        ("broadcast", None) => BlockId::broadcast(long(rest)?),
+        ("broadcast", Some((broadcast, ""))) => BlockId::broadcast(long(broadcast)?),
+        ("broadcast", Some((broadcast, field))) if is_field(field) => DatasetId::broadcast(long(broadcast)?).key(field),
+        ("taskresult", None) => BlockId::task_result(long(rest)?),
+        _ => return None,
+    })
+}
+
+impl fmt::Display for DatasetId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Group::Rdd(rdd) => write!(f, "rdd_{rdd}"),
+            Group::Shuffle(shuffle) => write!(f, "shuffle_{shuffle}"),
+            Group::Broadcast(broadcast) => write!(f, "broadcast_{broadcast}"),
+            Group::Named(name) => f.write_str(name),
+        }
+    }
+}
+
+impl fmt::Display for BlockId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.dataset, &self.member) {
+            (None, Member::Name(name)) => return f.write_str(name),
+            (None, _) => f.write_str("taskresult")?,
+            (Some(dataset), _) => write!(f, "{dataset}")?,
+        }
+        match &self.member {
+            Member::Whole => Ok(()),
+            Member::Number(number) => write!(f, "_{number}"),
+            Member::Pair(map, reduce) => write!(f, "_{map}_{reduce}"),
+            Member::Name(name) => write!(f, "_{name}"),
+        }
+    }
+}
+
+impl fmt::Debug for DatasetId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "DatasetId({self})")
+    }
+}
+
+impl fmt::Debug for BlockId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "BlockId({self})")
+    }
+}

@@ -1,0 +1,184 @@
+//! Where a block may go, and where it is.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::Error;
+
+/// Where a block may be kept: Spark's five flags. It parses from Spark's names in any letter case.
+///
+/// | level | in memory | when memory is short |
+/// | --- | --- | --- |
+/// | `NONE` | never | |
+/// | `MEMORY_ONLY` | objects | dropped |
+/// | `MEMORY_AND_DISK` | objects | on disk |
+/// | `MEMORY_ONLY_SER` | compressed chunks | dropped |
+/// | `MEMORY_AND_DISK_SER` | compressed chunks | on disk |
+/// | `OFF_HEAP_ONLY` | chunks read in place | dropped |
+/// | `OFF_HEAP` | chunks read in place | on disk |
+/// | `DISK_ONLY` | never | on disk |
+///
+/// Levels with several copies (`MEMORY_ONLY_2`) parse, for hosts to act on, but a store refuses them.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct StorageLevel {
+    flags: u8,
+    replication: u8,
+}
+
+const DISK: u8 = 8;
+const MEMORY: u8 = 4;
+const OFF_HEAP: u8 = 2;
+const DESERIALIZED: u8 = 1;
+/// Spark's limit.
+const MAX_REPLICATION: u8 = 39;
+
+macro_rules! named_levels {
+    ($($(#[$doc:meta])* $name:ident = $flags:expr;)*) => {
+        impl StorageLevel {
+            $($(#[$doc])* pub const $name: Self = Self { flags: $flags, replication: 1 };)*
+        }
+
+        const NAMED: &[(&str, StorageLevel)] = &[$((stringify!($name), StorageLevel::$name)),*];
+    };
+}
+
+named_levels! {
+    /// Not kept: computed for each read.
+    NONE = 0;
+    /// Objects, dropped when memory is short.
+    MEMORY_ONLY = MEMORY | DESERIALIZED;
+    /// Compressed chunks, dropped when memory is short.
+    MEMORY_ONLY_SER = MEMORY;
+    /// Objects, moved to disk when memory is short.
+    MEMORY_AND_DISK = DISK | MEMORY | DESERIALIZED;
+    /// Compressed chunks, moved to disk when memory is short.
+    MEMORY_AND_DISK_SER = DISK | MEMORY;
+    /// Chunks read in place, moved to disk when memory is short, as in Spark.
+    OFF_HEAP = DISK | MEMORY | OFF_HEAP;
+    /// Chunks read in place, dropped when memory is short. Spark has no name for this level.
+    OFF_HEAP_ONLY = MEMORY | OFF_HEAP;
+    /// On disk from the start.
+    DISK_ONLY = DISK;
+}
+
+impl StorageLevel {
+    /// A level from Spark's flags, in Spark's order. With `off_heap`, memory holds chunks even if
+    /// `deserialized` is set: they are read in place, so there is nothing to deserialize.
+    ///
+    /// # Errors
+    /// `replication` is not from 1 to 39.
+    pub fn new(disk: bool, memory: bool, off_heap: bool, deserialized: bool, replication: u8) -> Result<Self, Error> {
+        let flags = [disk, memory, off_heap, deserialized].into_iter().fold(0, |flags, flag| flags << 1 | u8::from(flag));
+        match replication {
+            1..=MAX_REPLICATION => Ok(Self { flags, replication }),
+            _ => Err(Error::Setting { reason: format!("a level keeps 1 to {MAX_REPLICATION} copies, not {replication}") }),
+        }
+    }
+
+    /// Whether the block may be on disk.
+    pub fn uses_disk(self) -> bool {
+        self.flags & DISK != 0
+    }
+
+    /// Whether the block may be in memory.
+    pub fn uses_memory(self) -> bool {
+        self.flags & MEMORY != 0
+    }
+
+    /// Whether memory holds it as chunks that are read in place.
+    pub fn uses_off_heap(self) -> bool {
+        self.flags & OFF_HEAP != 0
+    }
+
+    /// Whether memory holds it as objects.
+    pub fn is_deserialized(self) -> bool {
+        self.flags & DESERIALIZED != 0
+    }
+
+    /// How many copies a cluster should keep.
+    pub fn replication(self) -> u8 {
+        self.replication
+    }
+
+    /// The form that memory holds, for items that have an object form or not.
+    pub(super) fn in_memory(self, has_objects: bool) -> Option<Placement> {
+        self.uses_memory().then(|| match (self.uses_off_heap(), self.is_deserialized()) {
+            (false, false) => Placement::Serialized,
+            (false, true) if has_objects => Placement::Deserialized,
+            _ => Placement::OffHeap,
+        })
+    }
+}
+
+impl FromStr for StorageLevel {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let numbered = text.rsplit_once('_').and_then(|(name, copies)| Some((name, copies.parse().ok()?)));
+        let (name, replication) = numbered.filter(|(_, copies)| (2..=MAX_REPLICATION).contains(copies)).unwrap_or((text, 1));
+        match NAMED.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
+            Some(&(_, level)) => Ok(Self { replication, ..level }),
+            None => {
+                let known = NAMED.iter().map(|&(name, _)| name).collect::<Vec<_>>().join(", ");
+                Err(Error::Setting { reason: format!("`{text}` is not a storage level; the levels are {known}") })
+            }
+        }
+    }
+}
+
+/// The level's name or, if it has none, its flags as Spark prints them.
+impl fmt::Display for StorageLevel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (NAMED.iter().find(|(_, level)| level.flags == self.flags), self.replication) {
+            (Some((name, _)), 1) => f.pad(name),
+            (Some((name, _)), copies) => f.pad(&format!("{name}_{copies}")),
+            (None, copies) => {
+                let words = [(DISK, "disk, "), (MEMORY, "memory, "), (OFF_HEAP, "offheap, "), (DESERIALIZED, "deserialized, ")];
+                let flags: String = words.iter().filter(|(flag, _)| self.flags & flag != 0).map(|&(_, word)| word).collect();
+                f.pad(&format!("StorageLevel({flags}{copies} replicas)"))
+            }
+        }
+    }
+}
+
+impl fmt::Debug for StorageLevel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// What holds a block.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Placement {
+    /// Rust objects on the heap.
+    Deserialized,
+    /// Compressed chunks in the arena.
+    Serialized,
+    /// Chunks in the arena, read in place.
+    OffHeap,
+    /// Checksummed chunks in a file.
+    Disk,
+}
+
+/// Whether the store may drop a block.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Origin {
+    /// It can be computed again, so it may be dropped, or not kept at all.
+    Recomputable,
+    /// It is never dropped. A put that cannot keep it fails, and so does one that needs its room.
+    Irreplaceable,
+}
+
+/// Which blocks may make room for a new one. The least recently used of them go first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+#[non_exhaustive]
+pub enum Eviction {
+    /// Those of other datasets, as in Spark. A scan that loops over more than fits keeps its hits,
+    /// but a hot set that shifts inside one dataset is not followed.
+    #[default]
+    LruOfOtherDatasets,
+    /// Any. It follows a hot set, but a looping scan over more than fits never hits.
+    Lru,
+}

@@ -1,0 +1,77 @@
+//! Getting a chunk's plain bytes from a compressed part or a file.
+
+use std::io;
+use std::sync::Arc;
+
+use crate::arena::Buffer;
+use crate::disk::{Frame, Packing, SpillReader};
+use crate::memory::InTransit;
+
+use super::body::OnDisk;
+use super::shared::Store;
+use super::{BlockId, Error, Origin};
+
+/// Decompresses a chunk that has been in memory all along.
+pub(super) fn unpack(store: &Store, id: &BlockId, stored: &[u8], packing: Packing) -> Result<InTransit<Buffer>, Error> {
+    let mut plain = store.read_buffer(id, packing.plain_len())?;
+    assert!(packing.unpack(stored, &mut plain), "block {id} was compressed by this process, and does not decompress");
+    Ok(plain)
+}
+
+/// A block's file, open for reading.
+pub(super) struct OpenFile {
+    pub(super) copy: Arc<OnDisk>,
+    reader: SpillReader,
+}
+
+impl OpenFile {
+    pub(super) fn open(store: &Store, id: &BlockId, copy: Arc<OnDisk>) -> Result<Self, Error> {
+        match copy.file.open() {
+            Ok(reader) => Ok(Self { copy, reader }),
+            Err(cause) => Err(damaged(store, id, &copy, cause)),
+        }
+    }
+
+    /// The frame that holds item `position`.
+    pub(super) fn frame_at(&self, position: u64) -> Option<Frame> {
+        let frames = self.copy.file.frames();
+        frames.get(frames.partition_point(|frame| frame.end <= position)).copied()
+    }
+
+    /// The buffer that [`OpenFile::read_plain`] takes. It is one, so that no reader waits with another in hand.
+    pub(super) fn room_for(frame: &Frame) -> usize {
+        frame.packing.plain_len() + if frame.packing.is_plain() { 0 } else { frame.stored_len() }
+    }
+
+    /// Reads a frame as it is stored, into a buffer of its stored length.
+    pub(super) fn read_stored(&self, store: &Store, id: &BlockId, frame: &Frame, stored: &mut [u8]) -> Result<(), Error> {
+        self.reader.read(&self.copy.file, frame, stored).map_err(|cause| damaged(store, id, &self.copy, cause))
+    }
+
+    pub(super) fn read_plain(&self, store: &Store, id: &BlockId, frame: &Frame, buffer: &mut InTransit<Buffer>) -> Result<(), Error> {
+        if frame.packing.is_plain() {
+            return self.read_stored(store, id, frame, buffer);
+        }
+        let (plain, stored) = buffer.split_at_mut(frame.packing.plain_len());
+        self.read_stored(store, id, frame, stored)?;
+        if !frame.packing.unpack(stored, plain) {
+            return Err(damaged(store, id, &self.copy, io::Error::new(io::ErrorKind::InvalidData, "a chunk does not decompress")));
+        }
+        buffer.truncate(frame.packing.plain_len());
+        Ok(())
+    }
+}
+
+/// Forgets a file that could not be read, unless it is all there is of an irreplaceable block:
+/// the fault may pass, and if it does not, every read must say so.
+fn damaged(store: &Store, id: &BlockId, copy: &Arc<OnDisk>, cause: io::Error) -> Error {
+    let mut catalog = store.lock();
+    catalog.counts.damaged_reads += 1;
+    if let Some(entry) = catalog.entries.get(id)
+        && entry.disk.as_ref().is_some_and(|current| Arc::ptr_eq(current, copy))
+        && (entry.origin == Origin::Recomputable || entry.memory.is_some())
+    {
+        catalog.drop_disk_copy(id);
+    }
+    Error::Damaged { block: id.clone(), path: copy.file.path(), cause: Arc::new(cause) }
+}

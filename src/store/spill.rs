@@ -1,0 +1,117 @@
+//! Writing a block's chunks and objects to a file. It never needs to evict from memory.
+
+use crate::arena::ALIGNMENT;
+use crate::codec::objects::AnySegment;
+use crate::disk::{Compression, DiskError, Packing, SpillFile, SpillWriter, packed_bound};
+use crate::row::Layout;
+use crate::row::table::{Fill, Needs, Shape, Table};
+
+use super::body::{Data, Part};
+use super::catalog::Entry;
+use super::shared::Store;
+use super::{BlockId, Error, Origin, StorageLevel};
+
+/// The workspace for encoding objects into a chunk and compressing it.
+pub(super) fn workspace_len(chunk: usize) -> usize {
+    chunk + packed_bound(chunk)
+}
+
+/// Finishes a chunk in as few whole units of alignment as it fits, and returns its length.
+pub(super) fn seal(fill: Fill, bytes: &mut [u8], shape: Shape) -> usize {
+    // Moving the payloads costs a copy, which a small gap is not worth.
+    let shrink = if fill.gap() <= bytes.len() / 128 { 0 } else { fill.gap() / ALIGNMENT * ALIGNMENT };
+    fill.seal(bytes, shape, shrink)
+}
+
+pub(super) struct Spill {
+    writer: SpillWriter,
+    id: BlockId,
+    origin: Origin,
+    compression: Compression,
+    /// The level's chunks are compressed in memory, so one that is plain there would not compress.
+    parts_are_final: bool,
+}
+
+impl Spill {
+    pub(super) fn create(store: &Store, id: &BlockId, level: StorageLevel, origin: Origin) -> Result<Self, Error> {
+        let disk = store.disk.as_ref().expect("the level was checked");
+        let writer = SpillWriter::create(disk).map_err(|error| failure(store, id, DiskError::Io(error)))?;
+        let parts_are_final = store.packs_in_memory(level);
+        let compression = if parts_are_final { store.memory_compression } else { store.disk_compression };
+        Ok(Self { writer, id: id.clone(), origin, compression, parts_are_final })
+    }
+
+    pub(super) fn write_part(&mut self, store: &Store, part: &Part, layout: Layout) -> Result<(), Error> {
+        match &part.data {
+            Data::Chunk(stored, packing) if self.parts_are_final => self.write_stored(store, stored, *packing, part.items),
+            Data::Chunk(plain, _) => self.write_chunk(store, plain, part.items),
+            Data::Objects(segment, shape) => self.write_objects(store, segment.as_ref(), *shape, layout),
+        }
+    }
+
+    fn write_chunk(&mut self, store: &Store, plain: &[u8], items: usize) -> Result<(), Error> {
+        if self.compression == Compression::None {
+            return self.write_stored(store, plain, Packing::plain(plain.len()), items);
+        }
+        let mut workspace = store.budget.workspace(packed_bound(plain.len()));
+        let (stored, packing) = self.compression.pack(plain, workspace.bytes());
+        self.write_stored(store, stored, packing, items)
+    }
+
+    fn write_objects(&mut self, store: &Store, segment: &dyn AnySegment, shape: Shape, layout: Layout) -> Result<(), Error> {
+        let chunk = store.budget.chunk;
+        let mut workspace = store.budget.workspace(workspace_len(chunk));
+        let (buffer, scratch) = workspace.bytes().split_at_mut(chunk);
+        // For an object larger than a chunk. Its segment was charged for this when it was stored.
+        let mut oversized = Vec::new();
+        let mut next = 0;
+        while next < segment.len() {
+            let bytes = if oversized.is_empty() { &mut *buffer } else { &mut oversized[..] };
+            let mut fill = Fill::empty(bytes.len());
+            let needs = segment.encode(&mut next, layout, &mut Table { bytes, fill: &mut fill }).err();
+            if fill.items > 0 {
+                let len = seal(fill, bytes, shape);
+                let (stored, packing) = self.compression.pack(&bytes[..len], scratch);
+                self.write_stored(store, stored, packing, fill.items)?;
+            }
+            oversized = Vec::new();
+            if let Some(needs @ Needs(len)) = needs
+                && len > chunk
+            {
+                oversized.resize(needs.checked()?.next_multiple_of(ALIGNMENT), 0);
+            }
+        }
+        Ok(())
+    }
+
+    fn write_stored(&mut self, store: &Store, stored: &[u8], packing: Packing, items: usize) -> Result<(), Error> {
+        let protected = store.protected(&self.id).filter(|_| self.origin == Origin::Recomputable);
+        let worth = |entry: &Entry| entry.disk.as_ref().map_or(0, |copy| copy.file.charged());
+        loop {
+            match self.writer.append(stored, packing, items) {
+                Err(DiskError::Quota(needed)) if store.evict_files(needed, protected, worth) => {}
+                outcome => return outcome.map_err(|error| failure(store, &self.id, error)),
+            }
+        }
+    }
+
+    pub(super) fn file(&self) -> &SpillFile {
+        self.writer.file()
+    }
+
+    pub(super) fn finish(self) -> SpillFile {
+        self.writer.finish()
+    }
+}
+
+/// Records the failure too, because for a recomputable block no caller may ever see it.
+fn failure(store: &Store, id: &BlockId, error: DiskError) -> Error {
+    let error = match error {
+        DiskError::Quota(_) => Error::DiskQuota { block: id.clone(), quota: store.disk.as_ref().map_or(0, |disk| disk.quota) },
+        DiskError::Io(failure) => Error::of_io(failure),
+    };
+    let mut catalog = store.lock();
+    catalog.counts.disk_failures += 1;
+    catalog.counts.last_disk_failure = Some(error.clone());
+    error
+}
