@@ -38,6 +38,8 @@ pub mod codec;
 #[cfg(feature = "store")]
 mod disk;
 #[cfg(feature = "store")]
+pub mod levels;
+#[cfg(feature = "store")]
 mod memory;
 pub mod row;
 #[cfg(feature = "store")]
@@ -49,8 +51,8 @@ pub use offheap_derive::Record;
 pub use row::Record;
 #[cfg(feature = "store")]
 pub use store::{
-    BlockId, BlockManager, BlockStatus, Blocks, BoxError, Builder, DatasetId, Error, Eviction, Lookup, Origin, Pinned, Placement,
-    Reader, Stats, StorageLevel, Stored, Waiter, Writer,
+    BlockId, BlockManager, BlockStatus, Blocks, BoxError, Builder, DatasetId, Error, Eviction, Lookup, Origin, Pinned,
+    Placement, Reader, Stats, StorageLevel, Stored, Waiter, Writer,
 };
 
 /// What `#[derive(Record)]` expands to. It may change in any release.
@@ -58,5 +60,7 @@ pub use store::{
 pub mod __derive {
     pub use crate::row::encode::Sink;
     pub use crate::row::layout::{Place, Slot};
-    pub use crate::row::typed::{Element, NotNull, RawView, RecordDatum, depth_around, schema_of, struct_len, write_struct};
+    pub use crate::row::typed::{
+        Element, NotNull, RawView, RecordDatum, depth_around, schema_of, struct_len, write_struct,
+    };
 }

@@ -20,7 +20,11 @@ impl Extents {
     }
 
     /// Removes the ranges that touch `range`, reporting each, and returns their union with it.
-    pub(super) fn absorb_neighbours(&mut self, range: Range<usize>, mut removed: impl FnMut(&Range<usize>)) -> Range<usize> {
+    pub(super) fn absorb_neighbours(
+        &mut self,
+        range: Range<usize>,
+        mut removed: impl FnMut(&Range<usize>),
+    ) -> Range<usize> {
         let before = self.containing(range.start - 1);
         let after = self.end_by_start.get(&range.end).map(|&end| range.end..end);
         for neighbour in before.iter().chain(&after) {

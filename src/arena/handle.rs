@@ -162,7 +162,12 @@ impl Arena {
 impl Arena {
     /// Sets part of the limit aside for memory that lives elsewhere. With `covers_pages`, the
     /// headroom must be left under the page limit as well.
-    pub(crate) fn lend_leaving(&self, bytes: usize, headroom: usize, covers_pages: bool) -> Result<super::Loan, Shortfall> {
+    pub(crate) fn lend_leaving(
+        &self,
+        bytes: usize,
+        headroom: usize,
+        covers_pages: bool,
+    ) -> Result<super::Loan, Shortfall> {
         let mut heap = self.heap();
         Shortfall::check((heap.held() + self.lent() + headroom).saturating_add(bytes), self.0.limit, false)?;
         if covers_pages {

@@ -41,7 +41,10 @@ pub(super) struct Plan {
 enum Site {
     Dirty(usize),
     /// From `start`, which may be in a dirty range just before, into `clean`.
-    Clean { start: usize, clean: Range<usize> },
+    Clean {
+        start: usize,
+        clean: Range<usize>,
+    },
     NewRegion,
 }
 
@@ -136,7 +139,9 @@ impl Heap {
 
     fn add_dirty(&mut self, range: Range<usize>) {
         let mut neighbours = [0..0, 0..0];
-        let merged = self.dirty.absorb_neighbours(range.clone(), |old| neighbours[usize::from(old.start > range.start)] = old.clone());
+        let merged = self
+            .dirty
+            .absorb_neighbours(range.clone(), |old| neighbours[usize::from(old.start > range.start)] = old.clone());
         neighbours.iter().for_each(|old| self.forget_idle(old));
         self.insert_dirty(merged);
     }

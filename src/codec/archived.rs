@@ -121,7 +121,8 @@ fn archive<T: Archivable>(value: &T, table: &mut Table<'_>) -> Result<Option<Nee
     let Some(bytes) = gap.get(start..start + len).filter(|_| gap.len() >= STRIDE + ALIGN) else {
         return Ok(Some(Needs(HEADER + STRIDE + ALIGN + len.next_multiple_of(ALIGN))));
     };
-    let mut validator = Validator::new(Movable(ArchiveValidator::with_max_depth(bytes, MAX_POINTER_DEPTH)), SharedValidator::new());
+    let mut validator =
+        Validator::new(Movable(ArchiveValidator::with_max_depth(bytes, MAX_POINTER_DEPTH)), SharedValidator::new());
     rkyv::api::access_with_context::<T::Archived, _, BoxedError>(bytes, &mut validator)?;
     Ok(table.append_from_gap(start..start + len, ALIGN).err())
 }
@@ -163,7 +164,10 @@ unsafe impl ArchiveContext<BoxedError> for Movable<'_> {
     #[inline]
     fn check_subtree_ptr(&mut self, ptr: *const u8, layout: &AllocLayout) -> Result<(), BoxedError> {
         if layout.align() > ALIGN {
-            return Err(BoxedError::new(io::Error::other(format!("it needs an alignment of {}, above {ALIGN}", layout.align()))));
+            return Err(BoxedError::new(io::Error::other(format!(
+                "it needs an alignment of {}, above {ALIGN}",
+                layout.align()
+            ))));
         }
         self.0.check_subtree_ptr(ptr, layout)
     }

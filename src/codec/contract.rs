@@ -37,7 +37,12 @@ pub trait Codec: Sealed + Clone + Send + Sync + 'static {
 
     /// Encodes an item that cannot be copied as it is. Called only if layouts or objects apply.
     #[doc(hidden)]
-    fn encode_view(&self, _view: Self::View<'_>, _layout: Layout, _table: &mut Table<'_>) -> Result<Option<Needs>, RowError> {
+    fn encode_view(
+        &self,
+        _view: Self::View<'_>,
+        _layout: Layout,
+        _table: &mut Table<'_>,
+    ) -> Result<Option<Needs>, RowError> {
         unreachable!("this codec's items have one form")
     }
 

@@ -76,7 +76,11 @@ impl<T: Object> Segment<T> {
     /// Whether it has reached `target` bytes, or one more object would double its list past that.
     #[inline]
     pub(crate) fn is_full(&self, target: usize) -> bool {
-        let slots = if self.objects.len() == self.objects.capacity() { 2 * self.objects.len() } else { self.objects.capacity() };
+        let slots = if self.objects.len() == self.objects.capacity() {
+            2 * self.objects.len()
+        } else {
+            self.objects.capacity()
+        };
         self.owned_bytes + slots * size_of::<T>().max(1) >= target
     }
 }
@@ -98,11 +102,16 @@ impl<T: Object> AnySegment for Segment<T> {
     }
 
     fn bytes(&self) -> usize {
-        self.owned_bytes + allocation_size(self.objects.capacity() * size_of::<T>()) + allocation_size(size_of::<Self>())
+        self.owned_bytes
+            + allocation_size(self.objects.capacity() * size_of::<T>())
+            + allocation_size(size_of::<Self>())
     }
 
     fn needs(&self, layout: Layout) -> (usize, usize) {
-        self.objects.iter().map(|object| object.needs(layout).0).fold((0, 0), |(sum, largest), len| (sum + len, largest.max(len)))
+        self.objects
+            .iter()
+            .map(|object| object.needs(layout).0)
+            .fold((0, 0), |(sum, largest), len| (sum + len, largest.max(len)))
     }
 
     fn encode(&self, next: &mut usize, layout: Layout, table: &mut Table<'_>) -> Result<(), Needs> {

@@ -26,7 +26,8 @@ impl Directory {
                 clear_if_abandoned(&entry.path());
             }
         }
-        let directory = tempfile::Builder::new().prefix(PREFIX).permissions(Permissions::from_mode(0o700)).tempdir_in(parent)?;
+        let directory =
+            tempfile::Builder::new().prefix(PREFIX).permissions(Permissions::from_mode(0o700)).tempdir_in(parent)?;
         // The marker gets its name once it is locked, so that no other store finds it unlocked.
         let marker = tempfile::NamedTempFile::new_in(directory.path())?;
         marker.as_file().lock()?;

@@ -91,7 +91,10 @@ impl SpillReader {
     pub(crate) fn read(&self, file: &SpillFile, frame: &Frame, stored: &mut [u8]) -> io::Result<()> {
         file.disk.io.read(&self.0, stored, frame.offset)?;
         if !file.is_checksum_of(frame, stored) {
-            return Err(io::Error::new(io::ErrorKind::InvalidData, format!("the chunk at byte {} fails its checksum", frame.offset)));
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidData,
+                format!("the chunk at byte {} fails its checksum", frame.offset),
+            ));
         }
         Ok(())
     }
@@ -105,7 +108,10 @@ pub(crate) struct SpillWriter {
 impl SpillWriter {
     pub(crate) fn create(disk: &Arc<Disk>) -> Result<Self, IoFailure> {
         let (directory, number, handle) = disk.create_file()?;
-        Ok(Self { handle, file: SpillFile { disk: Arc::clone(disk), directory, number, charged: 0, frames: Vec::new() } })
+        Ok(Self {
+            handle,
+            file: SpillFile { disk: Arc::clone(disk), directory, number, charged: 0, frames: Vec::new() },
+        })
     }
 
     /// Adds a chunk of `items` items. If it fails, the chunks before it are still whole.
@@ -116,7 +122,10 @@ impl SpillWriter {
         file.disk.charge(charge)?;
         file.charged += charge;
         let checksum = file.disk.checksum(stored);
-        file.disk.io.write(&self.handle, stored, offset).map_err(|error| DiskError::Io(IoFailure(file.path(), error)))?;
+        file.disk
+            .io
+            .write(&self.handle, stored, offset)
+            .map_err(|error| DiskError::Io(IoFailure(file.path(), error)))?;
         let end = file.items() + items as u64;
         file.frames.push(Frame { offset, checksum, end, stored_len: stored.len() as u32, packing });
         Ok(())

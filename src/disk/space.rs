@@ -73,7 +73,8 @@ impl Disk {
         let mut directory = Arc::clone(&self.directory());
         let mut created = self.io.create(&directory.file_path(number));
         if created.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
-            directory = Arc::new(Directory::create(&self.parent).map_err(|error| IoFailure(self.parent.clone(), error))?);
+            directory =
+                Arc::new(Directory::create(&self.parent).map_err(|error| IoFailure(self.parent.clone(), error))?);
             *self.directory() = Arc::clone(&directory);
             created = self.io.create(&directory.file_path(number));
         }

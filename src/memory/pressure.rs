@@ -18,7 +18,10 @@ pub(crate) trait Evict {
 }
 
 /// Repeats `attempt`, evicting in between, until it succeeds or nothing more can go.
-pub(crate) fn with_eviction<T>(mut evictor: impl Evict, mut attempt: impl FnMut() -> Result<T, Shortfall>) -> Option<T> {
+pub(crate) fn with_eviction<T>(
+    mut evictor: impl Evict,
+    mut attempt: impl FnMut() -> Result<T, Shortfall>,
+) -> Option<T> {
     loop {
         match attempt() {
             Ok(granted) => return Some(granted),

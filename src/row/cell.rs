@@ -54,10 +54,12 @@ impl<'a> Cell<'a> {
         let Some(bytes) = self.bytes else { return Value::Null };
         match self.data_type {
             DataType::String => self.text(bytes).map_or(Value::Bytes(bytes), Value::Str),
-            DataType::Array { element, .. } => Value::Array(self.array(element, bytes).iter().map(Cell::to_value).collect()),
-            DataType::Map { key, value, .. } => {
-                Value::Map(self.map(key, value, bytes).iter().map(|(key, value)| (key.to_value(), value.to_value())).collect())
+            DataType::Array { element, .. } => {
+                Value::Array(self.array(element, bytes).iter().map(Cell::to_value).collect())
             }
+            DataType::Map { key, value, .. } => Value::Map(
+                self.map(key, value, bytes).iter().map(|(key, value)| (key.to_value(), value.to_value())).collect(),
+            ),
             DataType::Struct(schema) => Value::Struct(Row::spark(bytes, schema, self.all_utf8).to_values()),
             scalar => match scalar.physical() {
                 Physical::Bool => Value::Bool(bytes[0] != 0),

@@ -37,12 +37,21 @@ pub(crate) fn append_row(table: &mut Table<'_>, layout: Layout, row: &impl Field
             let geometry = row.geometry();
             let mut size = CompactSize(0);
             row.each(&mut size);
-            table.append(geometry.stride, size.0, #[inline(always)] |room| {
-                room.entry[..geometry.compact_bitmap().max(1)].fill(0);
-                row.each(&mut CompactWriter { unwritten: size.0, room, placer: Placer::new(geometry) });
-            })
+            table.append(
+                geometry.stride,
+                size.0,
+                #[inline(always)]
+                |room| {
+                    room.entry[..geometry.compact_bitmap().max(1)].fill(0);
+                    row.each(&mut CompactWriter { unwritten: size.0, room, placer: Placer::new(geometry) });
+                },
+            )
         }
-        Layout::Spark => table.append_payload(struct_len(row), #[inline(always)] |out| write_struct(row, out)),
+        Layout::Spark => table.append_payload(
+            struct_len(row),
+            #[inline(always)]
+            |out| write_struct(row, out),
+        ),
     }
 }
 
@@ -201,7 +210,10 @@ pub(crate) fn array_len((slot, elements): Elements<impl ExactSizeIterator<Item =
 
 /// Writes an array at the start of `out` and returns its length.
 #[inline]
-pub(crate) fn write_array((slot, elements): Elements<impl ExactSizeIterator<Item = impl Datum>>, out: &mut [u8]) -> usize {
+pub(crate) fn write_array(
+    (slot, elements): Elements<impl ExactSizeIterator<Item = impl Datum>>,
+    out: &mut [u8],
+) -> usize {
     let count = elements.len();
     let slots = 8 + layout::spark_bitmap(count);
     let mut end = layout::array_header(count, slot);

@@ -133,7 +133,12 @@ pub(crate) struct Placer {
 impl Placer {
     #[inline(always)]
     pub(crate) const fn new(geometry: Geometry) -> Self {
-        Self { geometry, index: 0, next_fixed: geometry.compact_bitmap(), next_variable: geometry.first_variable_slot() }
+        Self {
+            geometry,
+            index: 0,
+            next_fixed: geometry.compact_bitmap(),
+            next_variable: geometry.first_variable_slot(),
+        }
     }
 
     #[inline(always)]

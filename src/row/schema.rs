@@ -103,7 +103,9 @@ impl Extent {
             DataType::Time(10..) => Err(format!("{data_type} is finer than nanoseconds")),
             DataType::Array { element, .. } => self.add(element, depth + 1),
             DataType::Map { key, value, .. } => self.add(key, depth + 1).and_then(|()| self.add(value, depth + 1)),
-            DataType::Struct(schema) => self.include(Self { depth: depth + 1 + schema.0.extent.depth, ..schema.0.extent }),
+            DataType::Struct(schema) => {
+                self.include(Self { depth: depth + 1 + schema.0.extent.depth, ..schema.0.extent })
+            }
             _ => Ok(()),
         }
     }

@@ -8,8 +8,8 @@
 //! start of a payload. A payload ends where the one before it starts. The two sides grow towards
 //! each other, so items are encoded straight into place with no size known beforehand.
 
-use super::layout::{MAX_ROW_BYTES, read_u32, write_u32};
 use super::RowError;
+use super::layout::{MAX_ROW_BYTES, read_u32, write_u32};
 
 /// Item count (u32), format, flags, two zeros, stride (u32), and the slot before entry 0 (u32).
 pub(crate) const HEADER: usize = 16;
@@ -143,10 +143,15 @@ impl Table<'_> {
     /// Adds an item to a chunk of [`Shape::of_payloads`].
     #[inline(always)]
     pub(crate) fn append_payload(&mut self, len: usize, write: impl FnOnce(&mut [u8])) -> Result<(), Needs> {
-        self.append(4, len, #[inline(always)] |room| {
-            write_u32(room.entry, 0, room.distance);
-            write(room.payload);
-        })
+        self.append(
+            4,
+            len,
+            #[inline(always)]
+            |room| {
+                write_u32(room.entry, 0, room.distance);
+                write(room.payload);
+            },
+        )
     }
 
     /// Adds item `index` of another chunk of the same shape, without looking inside it.

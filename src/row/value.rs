@@ -136,9 +136,10 @@ impl Value<'_> {
             (Self::Array(values), DataType::Array { element, nullable }) => {
                 values.iter().map(|value| value.check(element, *nullable)).try_fold(true, all)
             }
-            (Self::Map(entries), DataType::Map { key, value, nullable }) => {
-                entries.iter().flat_map(|entry| [entry.0.check(key, false), entry.1.check(value, *nullable)]).try_fold(true, all)
-            }
+            (Self::Map(entries), DataType::Map { key, value, nullable }) => entries
+                .iter()
+                .flat_map(|entry| [entry.0.check(key, false), entry.1.check(value, *nullable)])
+                .try_fold(true, all),
             (Self::Struct(values), DataType::Struct(schema)) if values.len() == schema.fields().len() => {
                 let pairs = values.iter().zip(schema.fields());
                 pairs.map(|(value, field)| value.check(field.data_type(), field.is_nullable())).try_fold(true, all)
@@ -203,7 +204,9 @@ impl Datum for CheckedValue<'_> {
             (Value::Interval(_), _) => WIDE,
             (Value::Variant(variant), _) => variant.encoded_len(),
             (Value::Encoded(cell), _) => cell.payload_len(),
-            (Value::Array(values), DataType::Array { element, .. }) => encode::array_len(elements(values.iter(), element)),
+            (Value::Array(values), DataType::Array { element, .. }) => {
+                encode::array_len(elements(values.iter(), element))
+            }
             (Value::Map(entries), DataType::Map { key, value, .. }) => encode::map_len(
                 elements(entries.iter().map(|entry| &entry.0), key),
                 elements(entries.iter().map(|entry| &entry.1), value),
@@ -237,7 +240,9 @@ impl Datum for CheckedValue<'_> {
                 elements(entries.iter().map(|entry| &entry.1), value),
                 out,
             ),
-            (Value::Struct(values), DataType::Struct(schema)) => encode::write_struct(&CheckedValues { values, schema }, out),
+            (Value::Struct(values), DataType::Struct(schema)) => {
+                encode::write_struct(&CheckedValues { values, schema }, out)
+            }
             _ => unreachable!("the value was checked against its type"),
         }
     }

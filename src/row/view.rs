@@ -76,7 +76,10 @@ impl<'a> Row<'a> {
     #[inline]
     pub fn cells(self) -> impl ExactSizeIterator<Item = Cell<'a>> + Clone {
         let columns = self.schema.fields().iter().zip(self.schema.places());
-        columns.map(#[inline(always)] move |(field, place)| Cell::new(field.data_type(), self.bytes_at(place), self.all_utf8))
+        columns.map(
+            #[inline(always)]
+            move |(field, place)| Cell::new(field.data_type(), self.bytes_at(place), self.all_utf8),
+        )
     }
 
     /// Decodes every column.

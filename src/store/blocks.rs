@@ -63,7 +63,13 @@ impl<'s, C: Codec> Blocks<'s, C> {
     ///
     /// # Errors
     /// An item cannot be encoded or is too large, or the block is irreplaceable and has no room.
-    pub fn put(&self, id: BlockId, level: StorageLevel, origin: Origin, items: impl IntoIterator<Item: Input<C>>) -> Result<Stored, Error> {
+    pub fn put(
+        &self,
+        id: BlockId,
+        level: StorageLevel,
+        origin: Origin,
+        items: impl IntoIterator<Item: Input<C>>,
+    ) -> Result<Stored, Error> {
         let mut writer = self.writer(id, level, origin)?;
         writer.extend(items)?;
         writer.finish()
@@ -106,7 +112,12 @@ impl<'s, C: Codec> Blocks<'s, C> {
     /// # Errors
     /// An item cannot be encoded or is too large, or the block is needed to compute itself.
     #[inline]
-    pub fn get_or_compute<'p, I>(&self, id: BlockId, level: StorageLevel, mut produce: impl FnMut() -> I + Send + 'p) -> Result<Reader<'p, C>, Error>
+    pub fn get_or_compute<'p, I>(
+        &self,
+        id: BlockId,
+        level: StorageLevel,
+        mut produce: impl FnMut() -> I + Send + 'p,
+    ) -> Result<Reader<'p, C>, Error>
     where
         I: IntoIterator<Item: Input<C> + Send + 'p, IntoIter: Send + 'p>,
     {
@@ -170,25 +181,40 @@ impl<'s, C: Codec> Blocks<'s, C> {
         E: Into<BoxError>,
     {
         self.store.check_level(level)?;
-        let registered = Registered { level, layout: self.layout, codec: self.codec.clone(), produce: Box::new(move |id| boxed(produce(id))) };
+        let registered = Registered {
+            level,
+            layout: self.layout,
+            codec: self.codec.clone(),
+            produce: Box::new(move |id| boxed(produce(id))),
+        };
         // Bound to a name, so that the old producer is dropped after the lock is released.
-        let _replaced = self.store.producers.write().unwrap_or_else(PoisonError::into_inner).insert(dataset, Arc::new(registered));
+        let _replaced =
+            self.store.producers.write().unwrap_or_else(PoisonError::into_inner).insert(dataset, Arc::new(registered));
         Ok(())
     }
 
     fn get_from_disk_or_producer(&self, id: &BlockId) -> Result<Option<Reader<'static, C>>, Error> {
         let producers = self.store.producers.read().unwrap_or_else(PoisonError::into_inner);
-        let registered: Option<Arc<dyn Any + Send + Sync>> = id.dataset().and_then(|dataset| producers.get(dataset)).cloned();
+        let registered: Option<Arc<dyn Any + Send + Sync>> =
+            id.dataset().and_then(|dataset| producers.get(dataset)).cloned();
         drop(producers);
         let Some(registered) = registered else {
             return Ok(if let Found::Hit(reader) = self.find(id, false, &mut None)? { Some(reader) } else { None });
         };
-        let Some(registered) = registered.downcast::<Registered<C>>().ok().filter(|found| found.codec.schema() == self.codec.schema()) else {
+        let Some(registered) =
+            registered.downcast::<Registered<C>>().ok().filter(|found| found.codec.schema() == self.codec.schema())
+        else {
             let requested = Kind::of(&self.codec, self.layout).to_string();
-            return Err(Error::WrongType { block: id.clone(), stored: "what its dataset's producer gives".to_owned(), requested });
+            return Err(Error::WrongType {
+                block: id.clone(),
+                stored: "what its dataset's producer gives".to_owned(),
+                requested,
+            });
         };
         let (blocks, level, block) = (self.clone().layout(registered.layout), registered.level, id.clone());
-        blocks.compute_if_missing(id, Recipe { level, producer: Box::new(move || (registered.produce)(&block)) }, true).map(Some)
+        blocks
+            .compute_if_missing(id, Recipe { level, producer: Box::new(move || (registered.produce)(&block)) }, true)
+            .map(Some)
     }
 }
 

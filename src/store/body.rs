@@ -53,7 +53,14 @@ impl Body {
                 Data::Objects(segment, _) => object_bytes += segment.bytes(),
             }
         }
-        Self { stamp: AtomicU64::new(lru::fresh_stamp()), kind, placement, parts, page_bytes, bytes: page_bytes + object_bytes }
+        Self {
+            stamp: AtomicU64::new(lru::fresh_stamp()),
+            kind,
+            placement,
+            parts,
+            page_bytes,
+            bytes: page_bytes + object_bytes,
+        }
     }
 
     #[inline]

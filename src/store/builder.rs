@@ -79,10 +79,13 @@ impl Builder {
     pub(super) fn build_with(self, io: Arc<dyn Io>) -> Result<BlockManager, Error> {
         for (name, bytes) in [("memory budget", self.memory), ("arena limit", self.arena_limit)] {
             if bytes < MIN_BUDGET {
-                return Err(Error::Setting { reason: format!("the {name} is {bytes} bytes, and must be at least {MIN_BUDGET}") });
+                return Err(Error::Setting {
+                    reason: format!("the {name} is {bytes} bytes, and must be at least {MIN_BUDGET}"),
+                });
             }
         }
-        let budget = Budget::new(self.memory, self.arena_limit, spill::workspace_len).map_err(|error| Error::Setting { reason: error.to_string() })?;
+        let budget = Budget::new(self.memory, self.arena_limit, spill::workspace_len)
+            .map_err(|error| Error::Setting { reason: error.to_string() })?;
         let (index, index_writer) = Index::new();
         let store = Store {
             index,
@@ -91,7 +94,11 @@ impl Builder {
             eviction_ended: Default::default(),
             producers: Default::default(),
             budget,
-            disk: self.disk.map(|(directory, quota)| Disk::open(&directory, quota, io)).transpose().map_err(Error::of_io)?,
+            disk: self
+                .disk
+                .map(|(directory, quota)| Disk::open(&directory, quota, io))
+                .transpose()
+                .map_err(Error::of_io)?,
             eviction: self.eviction,
             memory_compression: self.memory_compression,
             disk_compression: self.disk_compression,

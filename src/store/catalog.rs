@@ -136,8 +136,11 @@ impl Catalog {
 
     /// Removes a dataset's blocks, and says how many were stored.
     pub(super) fn remove_dataset(&mut self, dataset: &DatasetId) -> usize {
-        let ids: Vec<BlockId> =
-            in_dataset(&self.entries, dataset).map(|(id, _)| id).chain(in_dataset(&self.flights, dataset).map(|(id, _)| id)).cloned().collect();
+        let ids: Vec<BlockId> = in_dataset(&self.entries, dataset)
+            .map(|(id, _)| id)
+            .chain(in_dataset(&self.flights, dataset).map(|(id, _)| id))
+            .cloned()
+            .collect();
         ids.iter().filter(|id| self.remove(id)).count()
     }
 
@@ -192,7 +195,13 @@ impl Catalog {
 
     /// The least recently used blocks whose `worth` adds up to `needed`, or none if they all fall
     /// short. Pinned blocks, those of `protected` and those worth nothing are passed over.
-    pub(super) fn victims(&mut self, tier: Tier, needed: u64, protected: Option<&DatasetId>, worth: impl Fn(&Entry) -> u64) -> Vec<BlockId> {
+    pub(super) fn victims(
+        &mut self,
+        tier: Tier,
+        needed: u64,
+        protected: Option<&DatasetId>,
+        worth: impl Fn(&Entry) -> u64,
+    ) -> Vec<BlockId> {
         let lru = &mut self.lrus[tier as usize];
         let started = lru::fresh_stamp();
         let (mut victims, mut seen, mut total) = (Vec::new(), Vec::new(), 0);
@@ -224,7 +233,10 @@ impl Catalog {
     }
 }
 
-pub(super) fn in_dataset<'a, T>(blocks: &'a BTreeMap<BlockId, T>, dataset: &'a DatasetId) -> impl Iterator<Item = (&'a BlockId, &'a T)> {
+pub(super) fn in_dataset<'a, T>(
+    blocks: &'a BTreeMap<BlockId, T>,
+    dataset: &'a DatasetId,
+) -> impl Iterator<Item = (&'a BlockId, &'a T)> {
     let first = BlockId { dataset: Some(dataset.clone()), member: Member::Whole };
     blocks.range(first..).take_while(move |(id, _)| id.dataset() == Some(dataset))
 }

@@ -52,7 +52,14 @@ pub(super) enum Copy {
 }
 
 impl<C: Codec> Draft<C> {
-    pub(super) fn new(store: &Arc<Store>, id: BlockId, codec: C, layout: Layout, level: StorageLevel, origin: Origin) -> Self {
+    pub(super) fn new(
+        store: &Arc<Store>,
+        id: BlockId,
+        codec: C,
+        layout: Layout,
+        level: StorageLevel,
+        origin: Origin,
+    ) -> Self {
         Self {
             store: Arc::clone(store),
             packer: Packer::new(id, codec, layout),
@@ -104,7 +111,9 @@ impl<C: Codec> Draft<C> {
     /// The block's copy in memory, and a charge for its index node and `extra_bytes`.
     pub(super) fn finish_in_memory(&mut self, extra_bytes: usize) -> Option<(Arc<Body>, Loan)> {
         let (placement, id) = (self.in_memory?, &self.packer.id);
-        let charge = self.store.with_room(id, || self.store.budget.cache_loan(Index::BYTES_PER_BLOCK + id.name_bytes() + extra_bytes))?;
+        let charge = self
+            .store
+            .with_room(id, || self.store.budget.cache_loan(Index::BYTES_PER_BLOCK + id.name_bytes() + extra_bytes))?;
         Some((Arc::new(Body::new(self.kind(), placement, std::mem::take(&mut self.parts).into())), charge))
     }
 
@@ -163,10 +172,12 @@ impl<C: Codec> Draft<C> {
                 exact.copy_from_slice(&buffer[..*len]);
                 Part { data: Data::Chunk(exact, *packing), end: loose.end, items: loose.items, charge }
             }
-            LooseData::Chunk { buffer, .. } => match store.with_room(id, || budget.cache_loan_keeping(overhead, buffer)) {
-                Some(charge) => Part { charge, ..self.packer.settle(loose).0 },
-                None => return Err(loose),
-            },
+            LooseData::Chunk { buffer, .. } => {
+                match store.with_room(id, || budget.cache_loan_keeping(overhead, buffer)) {
+                    Some(charge) => Part { charge, ..self.packer.settle(loose).0 },
+                    None => return Err(loose),
+                }
+            }
             LooseData::Objects(segment, _) => {
                 let bytes = segment.bytes() + overhead;
                 let Some(charge) = store.with_room(id, || budget.cache_loan(bytes)) else { return Err(loose) };

@@ -37,7 +37,9 @@ pub enum Error {
     #[error("an item of block {block} takes {bytes} bytes, and this store's budget has room for {limit} at most")]
     ItemTooLarge { block: BlockId, bytes: usize, limit: usize },
     /// Memory is full of blocks that cannot go.
-    #[error("no memory for block {block}: what fills the budget of {budget} bytes is pinned, irreplaceable or of the same dataset")]
+    #[error(
+        "no memory for block {block}: what fills the budget of {budget} bytes is pinned, irreplaceable or of the same dataset"
+    )]
     OutOfMemory { block: BlockId, budget: usize },
     /// The disk quota is full of blocks that cannot go.
     #[error("no room for block {block} within the disk quota of {quota} bytes")]
@@ -49,7 +51,9 @@ pub enum Error {
     #[error("block {block} cannot be read from {path}: {cause}")]
     Damaged { block: BlockId, path: PathBuf, cause: Arc<io::Error> },
     /// A file proved damaged half-way through a read, and the producer did not repeat itself.
-    #[error("block {block} was damaged after {delivered} items had been read, and recomputing it gave other items; read it again from the start")]
+    #[error(
+        "block {block} was damaged after {delivered} items had been read, and recomputing it gave other items; read it again from the start"
+    )]
     NotRepeatable { block: BlockId, delivered: u64 },
     /// A producer failed. `cause` is its own error.
     #[error("computing block {block} failed: {cause}")]

@@ -31,7 +31,11 @@ impl Store {
 
     /// For a thread that holds no part of a block, and cannot go on without this memory. If the rule
     /// frees too little, any block may go; if that is too little, it waits for others to finish.
-    pub(super) fn insist<T>(&self, id: &BlockId, mut attempt: impl FnMut() -> Result<T, Shortfall>) -> Result<T, Error> {
+    pub(super) fn insist<T>(
+        &self,
+        id: &BlockId,
+        mut attempt: impl FnMut() -> Result<T, Shortfall>,
+    ) -> Result<T, Error> {
         let mut rounds = 0;
         let granted = memory::wait_for(&self.budget, || {
             rounds += 1;
@@ -53,7 +57,8 @@ impl Store {
     pub(super) fn bookkeeping(&self, id: &BlockId, bytes: usize) -> Result<Loan, Error> {
         let attempt = || self.budget.bookkeeping(bytes);
         let last_resort = || memory::with_eviction(Evictor { drops_files: true, ..Evictor::new(self, None) }, attempt);
-        memory::wait_for(&self.budget, || self.with_room(id, attempt).or_else(last_resort)).ok_or_else(|| self.out_of_memory(id))
+        memory::wait_for(&self.budget, || self.with_room(id, attempt).or_else(last_resort))
+            .ok_or_else(|| self.out_of_memory(id))
     }
 
     /// Whether `bytes` more could be cached for `id`. It evicts nothing.
@@ -64,7 +69,12 @@ impl Store {
     }
 
     /// Deletes recomputable blocks' files that are worth `needed` together, or none.
-    pub(super) fn evict_files(&self, needed: u64, protected: Option<&DatasetId>, worth: impl Fn(&Entry) -> u64) -> bool {
+    pub(super) fn evict_files(
+        &self,
+        needed: u64,
+        protected: Option<&DatasetId>,
+        worth: impl Fn(&Entry) -> u64,
+    ) -> bool {
         let mut catalog = self.lock();
         let victims = catalog.victims(Tier::Disk, needed, protected, worth);
         catalog.counts.disk_evictions += victims.len() as u64;
@@ -112,7 +122,8 @@ impl<'a> Evictor<'a> {
         });
         self.failed_spills += u32::from(written.is_err());
         let mut catalog = self.store.lock();
-        let is_same_block = |entry: &&mut Box<Entry>| entry.memory.as_ref().is_some_and(|current| Arc::ptr_eq(current, &body));
+        let is_same_block =
+            |entry: &&mut Box<Entry>| entry.memory.as_ref().is_some_and(|current| Arc::ptr_eq(current, &body));
         let Some(entry) = catalog.entries.get_mut(&id).filter(is_same_block) else { return };
         entry.disk = written.ok();
         let is_on_disk = entry.disk.is_some();
@@ -140,7 +151,9 @@ impl<'a> Evictor<'a> {
 impl Evict for Evictor<'_> {
     fn evict(&mut self, shortfall: &Shortfall) -> bool {
         let needs_spill = |entry: &Entry| entry.level.uses_disk() && entry.disk.is_none();
-        let is_stuck = |entry: &Entry| self.failed_spills >= MAX_FAILED_SPILLS && needs_spill(entry) && entry.origin == Origin::Irreplaceable;
+        let is_stuck = |entry: &Entry| {
+            self.failed_spills >= MAX_FAILED_SPILLS && needs_spill(entry) && entry.origin == Origin::Irreplaceable
+        };
         let worth = |entry: &Entry| if is_stuck(entry) { 0 } else { memory_worth(entry, shortfall) };
         let mut catalog = self.store.lock();
         let victims = catalog.victims(Tier::Memory, shortfall.bytes as u64, self.protected, worth);
@@ -148,13 +161,20 @@ impl Evict for Evictor<'_> {
             drop(catalog);
             index::collect();
             let entry_worth = |entry: &Entry| if entry.memory.is_none() { entry.charge.bytes() as u64 } else { 0 };
-            return self.wait_for_others() || self.drops_files && self.store.evict_files(shortfall.bytes as u64, None, entry_worth);
+            return self.wait_for_others()
+                || self.drops_files && self.store.evict_files(shortfall.bytes as u64, None, entry_worth);
         }
         let mut to_spill = Vec::new();
         for id in victims {
             let entry = &catalog.entries[&id];
             match entry.memory.clone().filter(|_| needs_spill(entry)) {
-                Some(body) => to_spill.push(Victim { body, level: entry.level, origin: entry.origin, charge: Arc::clone(&entry.charge), id }),
+                Some(body) => to_spill.push(Victim {
+                    body,
+                    level: entry.level,
+                    origin: entry.origin,
+                    charge: Arc::clone(&entry.charge),
+                    id,
+                }),
                 None => catalog.evict_from_memory(&id),
             }
         }

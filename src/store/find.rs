@@ -38,7 +38,12 @@ impl<C: Codec> Blocks<'_, C> {
     }
 
     /// Looks under the lock. A reader of a recomputable file takes `recipe` with it.
-    pub(super) fn find<'p>(&self, id: &BlockId, claims: bool, recipe: &mut Option<Recipe<'p, C>>) -> Result<Found<'p, C>, Error> {
+    pub(super) fn find<'p>(
+        &self,
+        id: &BlockId,
+        claims: bool,
+        recipe: &mut Option<Recipe<'p, C>>,
+    ) -> Result<Found<'p, C>, Error> {
         let store = self.store;
         loop {
             let mut catalog = store.lock();
@@ -47,8 +52,13 @@ impl<C: Codec> Blocks<'_, C> {
                     return Ok(Found::BeingFilled(Waiter::new(store, id, flight)));
                 }
                 catalog.counts.misses += 1;
-                let flight = claims.then(|| Arc::clone(catalog.flights.entry(id.clone()).or_insert_with(Flight::start)));
-                return Ok(Found::Miss(flight.map(|flight| Claim { store: Arc::clone(store), id: id.clone(), flight })));
+                let flight =
+                    claims.then(|| Arc::clone(catalog.flights.entry(id.clone()).or_insert_with(Flight::start)));
+                return Ok(Found::Miss(flight.map(|flight| Claim {
+                    store: Arc::clone(store),
+                    id: id.clone(),
+                    flight,
+                })));
             };
             if !entry.kind.is_read_by(&self.codec) {
                 let requested = Kind::of(&self.codec, self.layout).to_string();
@@ -59,7 +69,8 @@ impl<C: Codec> Blocks<'_, C> {
             }
             entry.stamp = lru::hit_stamp();
             let copy = entry.disk.clone().expect("a block that is not in memory is on disk");
-            let (level, layout, origin, memory_bytes) = (entry.level, entry.kind.layout, entry.origin, entry.memory_bytes);
+            let (level, layout, origin, memory_bytes) =
+                (entry.level, entry.kind.layout, entry.origin, entry.memory_bytes);
             let promotes = level.uses_memory() && !std::mem::replace(&mut entry.is_being_promoted, true);
             drop(catalog);
 
@@ -67,7 +78,14 @@ impl<C: Codec> Blocks<'_, C> {
             let opened = OpenFile::open(store, id, copy).and_then(|file| {
                 Ok(match promotion.map(|promotion| promotion.run(&self.codec, &file)).transpose()?.flatten() {
                     Some(body) => Reader::of_memory(store, id, &self.codec, body),
-                    None => Reader::of_file(store, id, &self.codec, layout, file, recipe.take_if(|_| origin == Origin::Recomputable)),
+                    None => Reader::of_file(
+                        store,
+                        id,
+                        &self.codec,
+                        layout,
+                        file,
+                        recipe.take_if(|_| origin == Origin::Recomputable),
+                    ),
                 })
             });
             match opened {
@@ -84,7 +102,12 @@ impl<C: Codec> Blocks<'_, C> {
 
     /// Reads a block, computing it if it is missing. Without `may_recover`, damage that turns up
     /// later in the read is an error, so that a disk that damages every file cannot cause a loop.
-    pub(super) fn compute_if_missing<'p>(&self, id: &BlockId, recipe: Recipe<'p, C>, may_recover: bool) -> Result<Reader<'p, C>, Error> {
+    pub(super) fn compute_if_missing<'p>(
+        &self,
+        id: &BlockId,
+        recipe: Recipe<'p, C>,
+        may_recover: bool,
+    ) -> Result<Reader<'p, C>, Error> {
         let (level, mut recipe) = (recipe.level, Some(recipe));
         let claim = loop {
             let for_reader = if may_recover { &mut recipe } else { &mut None };
@@ -107,14 +130,26 @@ impl<C: Codec> Blocks<'_, C> {
             Some(claim) => self.fill(claim, source, recipe, may_recover),
             None => {
                 // Where nothing is kept, encoding objects would be work for nothing.
-                let as_objects = C::Object::EXISTS && (level.in_memory(true) == Some(Placement::Deserialized) || !level.uses_memory() && !level.uses_disk());
+                let as_objects = C::Object::EXISTS
+                    && (level.in_memory(true) == Some(Placement::Deserialized)
+                        || !level.uses_memory() && !level.uses_disk());
                 let packer = Packer::new(id.clone(), self.codec.clone(), self.layout);
-                Ok(Reader::of_stream(&self.codec, self.layout, Stream::new(self.store, packer, Some(source), as_objects)))
+                Ok(Reader::of_stream(
+                    &self.codec,
+                    self.layout,
+                    Stream::new(self.store, packer, Some(source), as_objects),
+                ))
             }
         }
     }
 
-    fn fill<'p>(&self, claim: Claim, mut source: BoxedSource<'p, C>, recipe: Recipe<'p, C>, may_recover: bool) -> Result<Reader<'p, C>, Error> {
+    fn fill<'p>(
+        &self,
+        claim: Claim,
+        mut source: BoxedSource<'p, C>,
+        recipe: Recipe<'p, C>,
+        may_recover: bool,
+    ) -> Result<Reader<'p, C>, Error> {
         let (store, id, codec) = (self.store, &claim.id, &self.codec);
         let mut draft = Draft::new(store, id.clone(), codec.clone(), self.layout, recipe.level, Origin::Recomputable);
         let unread = match flight::producing(store, id, || draft.drain(source.as_mut()))? {

@@ -135,7 +135,8 @@ impl Waiter {
             if chain.contains(request) {
                 return Err(Error::Cycle { block: request.1.clone() });
             }
-            needed.extend(blocked.iter().filter(|(_, chain, _)| chain.contains(request)).map(|(_, _, awaited)| awaited));
+            needed
+                .extend(blocked.iter().filter(|(_, chain, _)| chain.contains(request)).map(|(_, _, awaited)| awaited));
         }
         blocked.push((thread, chain, self.request));
         drop(blocked);
@@ -149,7 +150,11 @@ impl Future for Waiter {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        if self.flight.has_ended.load(Ordering::Acquire) { Poll::Ready(()) } else { Pin::new(&mut self.listener).poll(context) }
+        if self.flight.has_ended.load(Ordering::Acquire) {
+            Poll::Ready(())
+        } else {
+            Pin::new(&mut self.listener).poll(context)
+        }
     }
 }
 

@@ -125,7 +125,8 @@ impl FromStr for BlockId {
 
 fn parse(name: &str) -> Option<BlockId> {
     // Spark's numbers are signed, and written without a sign.
-    let long = |digits: &str| digits.parse::<i64>().ok().filter(|_| !digits.starts_with(['+', '-'])).map(i64::cast_unsigned);
+    let long =
+        |digits: &str| digits.parse::<i64>().ok().filter(|_| !digits.starts_with(['+', '-'])).map(i64::cast_unsigned);
     let int = |digits: &str| i32::try_from(long(digits)?).ok().map(i32::cast_unsigned);
     let is_field = |field: &str| field.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     let (kind, rest) = name.split_once('_')?;

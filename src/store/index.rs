@@ -102,7 +102,8 @@ impl IndexWriter {
         if 2 * (self.occupied + 1) > self.index.slots(&guard).len() {
             self.rebuild(&guard);
         }
-        let node = Node { hash: self.index.hasher.hash_one(id), id: id.clone(), body: Arc::downgrade(body), _charge: charge };
+        let node =
+            Node { hash: self.index.hasher.hash_one(id), id: id.clone(), body: Arc::downgrade(body), _charge: charge };
         let slot = vacancy(self.index.slots(&guard), node.hash, &guard);
         self.occupied += usize::from(slot.swap(Owned::new(node), Release, &guard).tag() != REMOVED);
         self.live += 1;
@@ -141,7 +142,10 @@ impl Drop for Index {
         // SAFETY: nobody else has the index, and each linked node is in exactly one slot.
         unsafe {
             let slots = std::mem::take(&mut self.slots).into_owned().into_box();
-            slots.into_vec().into_iter().for_each(|slot| drop(slot.load(Relaxed, crossbeam_epoch::unprotected()).try_into_owned()));
+            slots
+                .into_vec()
+                .into_iter()
+                .for_each(|slot| drop(slot.load(Relaxed, crossbeam_epoch::unprotected()).try_into_owned()));
         }
     }
 }

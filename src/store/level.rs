@@ -68,10 +68,13 @@ impl StorageLevel {
     /// # Errors
     /// `replication` is not from 1 to 39.
     pub fn new(disk: bool, memory: bool, off_heap: bool, deserialized: bool, replication: u8) -> Result<Self, Error> {
-        let flags = [disk, memory, off_heap, deserialized].into_iter().fold(0, |flags, flag| flags << 1 | u8::from(flag));
+        let flags =
+            [disk, memory, off_heap, deserialized].into_iter().fold(0, |flags, flag| flags << 1 | u8::from(flag));
         match replication {
             1..=MAX_REPLICATION => Ok(Self { flags, replication }),
-            _ => Err(Error::Setting { reason: format!("a level keeps 1 to {MAX_REPLICATION} copies, not {replication}") }),
+            _ => Err(Error::Setting {
+                reason: format!("a level keeps 1 to {MAX_REPLICATION} copies, not {replication}"),
+            }),
         }
     }
 
@@ -115,7 +118,8 @@ impl FromStr for StorageLevel {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let numbered = text.rsplit_once('_').and_then(|(name, copies)| Some((name, copies.parse().ok()?)));
-        let (name, replication) = numbered.filter(|(_, copies)| (2..=MAX_REPLICATION).contains(copies)).unwrap_or((text, 1));
+        let (name, replication) =
+            numbered.filter(|(_, copies)| (2..=MAX_REPLICATION).contains(copies)).unwrap_or((text, 1));
         match NAMED.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
             Some(&(_, level)) => Ok(Self { replication, ..level }),
             None => {
@@ -133,8 +137,10 @@ impl fmt::Display for StorageLevel {
             (Some((name, _)), 1) => f.pad(name),
             (Some((name, _)), copies) => f.pad(&format!("{name}_{copies}")),
             (None, copies) => {
-                let words = [(DISK, "disk, "), (MEMORY, "memory, "), (OFF_HEAP, "offheap, "), (DESERIALIZED, "deserialized, ")];
-                let flags: String = words.iter().filter(|(flag, _)| self.flags & flag != 0).map(|&(_, word)| word).collect();
+                let words =
+                    [(DISK, "disk, "), (MEMORY, "memory, "), (OFF_HEAP, "offheap, "), (DESERIALIZED, "deserialized, ")];
+                let flags: String =
+                    words.iter().filter(|(flag, _)| self.flags & flag != 0).map(|&(_, word)| word).collect();
                 f.pad(&format!("StorageLevel({flags}{copies} replicas)"))
             }
         }

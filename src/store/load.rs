@@ -44,18 +44,35 @@ impl OpenFile {
     }
 
     /// Reads a frame as it is stored, into a buffer of its stored length.
-    pub(super) fn read_stored(&self, store: &Store, id: &BlockId, frame: &Frame, stored: &mut [u8]) -> Result<(), Error> {
+    pub(super) fn read_stored(
+        &self,
+        store: &Store,
+        id: &BlockId,
+        frame: &Frame,
+        stored: &mut [u8],
+    ) -> Result<(), Error> {
         self.reader.read(&self.copy.file, frame, stored).map_err(|cause| damaged(store, id, &self.copy, cause))
     }
 
-    pub(super) fn read_plain(&self, store: &Store, id: &BlockId, frame: &Frame, buffer: &mut InTransit<Buffer>) -> Result<(), Error> {
+    pub(super) fn read_plain(
+        &self,
+        store: &Store,
+        id: &BlockId,
+        frame: &Frame,
+        buffer: &mut InTransit<Buffer>,
+    ) -> Result<(), Error> {
         if frame.packing.is_plain() {
             return self.read_stored(store, id, frame, buffer);
         }
         let (plain, stored) = buffer.split_at_mut(frame.packing.plain_len());
         self.read_stored(store, id, frame, stored)?;
         if !frame.packing.unpack(stored, plain) {
-            return Err(damaged(store, id, &self.copy, io::Error::new(io::ErrorKind::InvalidData, "a chunk does not decompress")));
+            return Err(damaged(
+                store,
+                id,
+                &self.copy,
+                io::Error::new(io::ErrorKind::InvalidData, "a chunk does not decompress"),
+            ));
         }
         buffer.truncate(frame.packing.plain_len());
         Ok(())

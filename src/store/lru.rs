@@ -70,7 +70,12 @@ impl Lru {
         (found == group).then_some((*stamp, member))
     }
 
-    fn change(&mut self, id: &BlockId, stamp: u64, edit: impl FnOnce(&mut BTreeSet<(Group, u64, Member)>, (Group, u64, Member)) -> bool) {
+    fn change(
+        &mut self,
+        id: &BlockId,
+        stamp: u64,
+        edit: impl FnOnce(&mut BTreeSet<(Group, u64, Member)>, (Group, u64, Member)) -> bool,
+    ) {
         let head = |lru: &Self| lru.head_of(&id.dataset).map(|(stamp, _)| (stamp, id.dataset.clone()));
         let before = head(self);
         edit(&mut self.queues, (id.dataset.clone(), stamp, id.member.clone()));

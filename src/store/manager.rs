@@ -6,7 +6,9 @@ use crate::row::Record;
 
 use super::catalog::in_dataset;
 use super::shared::Store;
-use super::{BlockId, BlockStatus, Blocks, BoxError, Builder, DatasetId, Error, Origin, Reader, Stats, StorageLevel, Stored};
+use super::{
+    BlockId, BlockStatus, Blocks, BoxError, Builder, DatasetId, Error, Origin, Reader, Stats, StorageLevel, Stored,
+};
 
 /// Keeps blocks in memory and on disk under one hard memory budget. Clones share one store.
 ///
@@ -33,7 +35,13 @@ impl BlockManager {
     ///
     /// # Errors
     /// As that.
-    pub fn put<T: Record>(&self, id: BlockId, level: StorageLevel, origin: Origin, items: impl IntoIterator<Item = T>) -> Result<Stored, Error> {
+    pub fn put<T: Record>(
+        &self,
+        id: BlockId,
+        level: StorageLevel,
+        origin: Origin,
+        items: impl IntoIterator<Item = T>,
+    ) -> Result<Stored, Error> {
         self.blocks(Records::<T>::new()).put(id, level, origin, items)
     }
 
@@ -65,7 +73,12 @@ impl BlockManager {
     /// # Errors
     /// As that.
     #[inline]
-    pub fn try_get_or_compute<'p, T: Record, I: IntoIterator<Item = Result<T, E>, IntoIter: Send + 'p>, E: Into<BoxError>>(
+    pub fn try_get_or_compute<
+        'p,
+        T: Record,
+        I: IntoIterator<Item = Result<T, E>, IntoIter: Send + 'p>,
+        E: Into<BoxError>,
+    >(
         &self,
         id: BlockId,
         level: StorageLevel,

@@ -44,7 +44,11 @@ pub(super) struct Loose {
 
 pub(super) enum LooseData {
     /// The chunk is the first `len` bytes.
-    Chunk { buffer: InTransit<Buffer>, len: usize, packing: Packing },
+    Chunk {
+        buffer: InTransit<Buffer>,
+        len: usize,
+        packing: Packing,
+    },
     Objects(Box<dyn AnySegment>, InTransit<Loan>),
 }
 
@@ -56,7 +60,12 @@ impl<C: Codec> Packer<C> {
     /// Fills the open part. `None` means that the source has ended; otherwise the part is to be
     /// taken and another opened.
     #[inline]
-    pub(super) fn pull(&mut self, budget: &Budget, source: &mut (impl Source<C> + ?Sized), as_objects: bool) -> Result<Option<Want>, Error> {
+    pub(super) fn pull(
+        &mut self,
+        budget: &Budget,
+        source: &mut (impl Source<C> + ?Sized),
+        as_objects: bool,
+    ) -> Result<Option<Want>, Error> {
         let needs = match &mut self.open {
             Open::Chunk(buffer, fill) => source.encode(&self.codec, self.layout, &mut Table { bytes: buffer, fill }),
             Open::Objects { segment, target, .. } => {
@@ -65,7 +74,9 @@ impl<C: Codec> Packer<C> {
                 return self.check_size(bytes, budget.limit).map(|()| has_more.then_some(Want::Objects));
             }
             Open::Nothing if as_objects => return Ok(Some(Want::Objects)),
-            Open::Nothing => source.encode(&self.codec, self.layout, &mut Table { bytes: &mut [], fill: &mut Fill::default() }),
+            Open::Nothing => {
+                source.encode(&self.codec, self.layout, &mut Table { bytes: &mut [], fill: &mut Fill::default() })
+            }
         };
         let Some(needs) = needs.map_err(|fault| fault.in_block(&self.id))? else { return Ok(None) };
         let at_least = needs.checked()?.next_multiple_of(ALIGNMENT);
@@ -76,7 +87,9 @@ impl<C: Codec> Packer<C> {
     pub(super) fn open(&mut self, budget: &Budget, want: Want) -> Result<(), Shortfall> {
         let usual = (budget.chunk / 16) << (2 * self.parts_opened.min(2));
         self.open = match want {
-            Want::Objects => Open::Objects { segment: Segment::new(), target: usual, charge: budget.transit_loan(usual)? },
+            Want::Objects => {
+                Open::Objects { segment: Segment::new(), target: usual, charge: budget.transit_loan(usual)? }
+            }
             Want::Chunk { at_least } => {
                 // Large items would leave large gaps, so each gets a chunk of its own size.
                 let is_large = at_least > (budget.chunk / 8).max(1024);

@@ -91,10 +91,13 @@ impl<C: Codec> Pinned<C> {
     /// Calls `visit` with each item, choosing among placements and layouts once for them all.
     #[inline]
     pub fn for_each<'a>(&'a self, mut visit: impl FnMut(C::View<'a>)) {
-        let Ok(()) = self.try_for_each::<std::convert::Infallible>(#[inline(always)] |item| {
-            visit(item);
-            Ok(())
-        });
+        let Ok(()) = self.try_for_each::<std::convert::Infallible>(
+            #[inline(always)]
+            |item| {
+                visit(item);
+                Ok(())
+            },
+        );
     }
 
     /// As [`Pinned::for_each`], but stops at the first error.
@@ -195,7 +198,9 @@ impl<C: Codec> Source<C> for Copier<'_, C> {
         while !self.rest.is_empty() {
             let needs = match items {
                 Items::Chunk(chunk) if same_form => table.append_copy(shape, chunk, self.rest.start).err(),
-                _ => codec.encode_view(self.from.view(&items, self.rest.start), layout, table).map_err(|error| Fault::Item(ItemError::Row(error)))?,
+                _ => codec
+                    .encode_view(self.from.view(&items, self.rest.start), layout, table)
+                    .map_err(|error| Fault::Item(ItemError::Row(error)))?,
             };
             if needs.is_some() {
                 return Ok(needs);

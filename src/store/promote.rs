@@ -30,7 +30,8 @@ impl Promotion<'_> {
     /// can leave memory again without a write. `file` must have been written by an equal codec.
     pub(super) fn run<C: Codec>(self, codec: &C, file: &OpenFile) -> Result<Option<Arc<Body>>, Error> {
         let (store, id, frames) = (self.store, self.id, file.copy.file.frames());
-        let mut draft = Draft::new(store, id.clone(), codec.clone(), self.layout, self.level, Origin::Recomputable).in_memory_only();
+        let mut draft = Draft::new(store, id.clone(), codec.clone(), self.layout, self.level, Origin::Recomputable)
+            .in_memory_only();
         let bytes = self.memory_bytes.saturating_add(frames.len() * Part::BYTES + Index::BYTES_PER_BLOCK);
         if !store.could_cache(id, bytes, !draft.takes_objects()) {
             return Ok(None);
@@ -50,13 +51,21 @@ impl Promotion<'_> {
                 let chunk = unsafe { Pinned::new(codec.clone(), self.layout, Holder::Loaded(buffer)) };
                 chunk.source_for(codec, 0..items).is_some_and(|mut copier| draft.drain(&mut copier).is_ok())
             } else {
-                draft.keep(Loose { data: LooseData::Chunk { len: buffer.len(), buffer, packing }, end: frame.end, items }).is_ok()
+                draft
+                    .keep(Loose {
+                        data: LooseData::Chunk { len: buffer.len(), buffer, packing },
+                        end: frame.end,
+                        items,
+                    })
+                    .is_ok()
             };
             if !fits {
                 return Ok(None);
             }
         }
-        let Some((body, index_charge)) = draft.keep_open_part().ok().and_then(|()| draft.finish_in_memory(0)) else { return Ok(None) };
+        let Some((body, index_charge)) = draft.keep_open_part().ok().and_then(|()| draft.finish_in_memory(0)) else {
+            return Ok(None);
+        };
         let mut catalog = store.lock();
         let is_same_block = |disk: &Option<_>| disk.as_ref().is_some_and(|current| Arc::ptr_eq(current, &file.copy));
         if catalog.entries.get(id).is_some_and(|entry| entry.memory.is_none() && is_same_block(&entry.disk)) {

@@ -60,7 +60,14 @@ impl<'p, C: Codec> Reader<'p, C> {
     }
 
     /// `file` must have been written by a codec equal to `codec`, in `layout`.
-    pub(super) fn of_file(store: &Arc<Store>, id: &BlockId, codec: &C, layout: Layout, file: OpenFile, recipe: Option<Recipe<'p, C>>) -> Self {
+    pub(super) fn of_file(
+        store: &Arc<Store>,
+        id: &BlockId,
+        codec: &C,
+        layout: Layout,
+        file: OpenFile,
+        recipe: Option<Recipe<'p, C>>,
+    ) -> Self {
         let read = FileRead { store: Arc::clone(store), id: id.clone(), file, recipe, delivered: 0 };
         Self { codec: codec.clone(), layout, position: 0, supply: Supply::Disk(Box::new(read)) }
     }
@@ -125,7 +132,10 @@ impl<'p, C: Codec> Reader<'p, C> {
     #[inline]
     pub fn for_each(mut self, mut visit: impl FnMut(C::View<'_>)) -> Result<(), Error> {
         while let Some(chunk) = self.next_chunk()? {
-            chunk.for_each(#[inline(always)] |item| visit(item));
+            chunk.for_each(
+                #[inline(always)]
+                |item| visit(item),
+            );
         }
         Ok(())
     }
@@ -135,9 +145,15 @@ impl<'p, C: Codec> Reader<'p, C> {
     /// # Errors
     /// Those of `visit` and of [`Reader::next_chunk`].
     #[inline]
-    pub fn try_for_each<E: From<Error>>(mut self, mut visit: impl FnMut(C::View<'_>) -> Result<(), E>) -> Result<(), E> {
+    pub fn try_for_each<E: From<Error>>(
+        mut self,
+        mut visit: impl FnMut(C::View<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
         while let Some(chunk) = self.next_chunk()? {
-            chunk.try_for_each(#[inline(always)] |item| visit(item))?;
+            chunk.try_for_each(
+                #[inline(always)]
+                |item| visit(item),
+            )?;
         }
         Ok(())
     }

@@ -28,7 +28,8 @@ impl<'p, C: Codec> Recipe<'p, C> {
         let mut start = 0;
         for frame in file.copy.file.frames().iter().take_while(|frame| frame.end <= *delivered) {
             let (len, items) = (frame.packing.plain_len(), (frame.end - start) as usize);
-            let mut buffer = store.read_buffer(id, len + if frame.packing.is_plain() { 0 } else { packed_bound(len) })?;
+            let mut buffer =
+                store.read_buffer(id, len + if frame.packing.is_plain() { 0 } else { packed_bound(len) })?;
             let (plain, scratch) = buffer.split_at_mut(len);
             let mut fill = Fill::empty(len);
             while fill.items < items {

@@ -43,7 +43,9 @@ impl Spill {
 
     pub(super) fn write_part(&mut self, store: &Store, part: &Part, layout: Layout) -> Result<(), Error> {
         match &part.data {
-            Data::Chunk(stored, packing) if self.parts_are_final => self.write_stored(store, stored, *packing, part.items),
+            Data::Chunk(stored, packing) if self.parts_are_final => {
+                self.write_stored(store, stored, *packing, part.items)
+            }
             Data::Chunk(plain, _) => self.write_chunk(store, plain, part.items),
             Data::Objects(segment, shape) => self.write_objects(store, segment.as_ref(), *shape, layout),
         }
@@ -58,7 +60,13 @@ impl Spill {
         self.write_stored(store, stored, packing, items)
     }
 
-    fn write_objects(&mut self, store: &Store, segment: &dyn AnySegment, shape: Shape, layout: Layout) -> Result<(), Error> {
+    fn write_objects(
+        &mut self,
+        store: &Store,
+        segment: &dyn AnySegment,
+        shape: Shape,
+        layout: Layout,
+    ) -> Result<(), Error> {
         let chunk = store.budget.chunk;
         let mut workspace = store.budget.workspace(workspace_len(chunk));
         let (buffer, scratch) = workspace.bytes().split_at_mut(chunk);
@@ -107,7 +115,9 @@ impl Spill {
 /// Records the failure too, because for a recomputable block no caller may ever see it.
 fn failure(store: &Store, id: &BlockId, error: DiskError) -> Error {
     let error = match error {
-        DiskError::Quota(_) => Error::DiskQuota { block: id.clone(), quota: store.disk.as_ref().map_or(0, |disk| disk.quota) },
+        DiskError::Quota(_) => {
+            Error::DiskQuota { block: id.clone(), quota: store.disk.as_ref().map_or(0, |disk| disk.quota) }
+        }
         DiskError::Io(failure) => Error::of_io(failure),
     };
     let mut catalog = store.lock();

@@ -30,8 +30,21 @@ pub(super) struct Stream<'p, C: Codec> {
 }
 
 impl<'p, C: Codec> Stream<'p, C> {
-    pub(super) fn new(store: &Arc<Store>, packer: Packer<C>, source: Option<BoxedSource<'p, C>>, as_objects: bool) -> Self {
-        Self { store: Arc::clone(store), written: None, held: VecDeque::new(), packer, source, as_objects, failure: None }
+    pub(super) fn new(
+        store: &Arc<Store>,
+        packer: Packer<C>,
+        source: Option<BoxedSource<'p, C>>,
+        as_objects: bool,
+    ) -> Self {
+        Self {
+            store: Arc::clone(store),
+            written: None,
+            held: VecDeque::new(),
+            packer,
+            source,
+            as_objects,
+            failure: None,
+        }
     }
 
     pub(super) fn resuming(draft: Draft<C>, source: Option<BoxedSource<'p, C>>) -> Result<Self, Error> {
@@ -96,7 +109,8 @@ impl<'p, C: Codec> Stream<'p, C> {
             return Ok(Some((part, None)));
         }
         while let Some(source) = &mut self.source {
-            let want = flight::producing(store, id, || self.packer.pull(&store.budget, source.as_mut(), self.as_objects))??;
+            let want =
+                flight::producing(store, id, || self.packer.pull(&store.budget, source.as_mut(), self.as_objects))??;
             if want.is_none() {
                 self.source = None;
             }

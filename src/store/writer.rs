@@ -64,7 +64,11 @@ impl<C: Codec> Writer<C> {
     /// # Panics
     /// `items` reaches past the end of `chunk`.
     pub fn copy_from(&mut self, chunk: &Pinned<C>, items: Range<usize>) -> Result<(), Error> {
-        assert!(items.start <= items.end && items.end <= chunk.len(), "items {items:?} are not among the chunk's {}", chunk.len());
+        assert!(
+            items.start <= items.end && items.end <= chunk.len(),
+            "items {items:?} are not among the chunk's {}",
+            chunk.len()
+        );
         if let State::Open(draft, _) = &self.state {
             let describe = |codec| Kind::of(codec, draft.packer.layout).to_string();
             let Some(mut copier) = chunk.source_for(&draft.packer.codec, items) else {

@@ -1,1 +1,30 @@
-fn main(){}
+//! The `offheap` command.
+
+mod args;
+mod input;
+mod job;
+mod levels;
+mod lineitem;
+mod report;
+mod scan;
+mod worker;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use args::{Cli, Command};
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Levels(args) => levels::run(&args),
+        Command::Worker => worker::run(),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("offheap: {}", report::one_line(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}

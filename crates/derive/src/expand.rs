@@ -105,7 +105,8 @@ fn implementation(record: &Record<'_>, view: &Ident, generics: &Generics) -> Tok
     let labels = methods.iter().map(|method| method.unraw().to_string());
     let private = quote!(::offheap::__derive);
     // Evaluating the depth makes two structs that contain each other a compile error.
-    let depth_check = record.generics.params.is_empty().then(|| quote!(const _: usize = <#name as ::offheap::Record>::DEPTH;));
+    let depth_check =
+        record.generics.params.is_empty().then(|| quote!(const _: usize = <#name as ::offheap::Record>::DEPTH;));
     quote! {
         #depth_check
 

@@ -25,12 +25,18 @@ impl<'a> Record<'a> {
             return Err(Error::new_spanned(&input.ident, message));
         };
         if let Some(lifetime) = input.generics.lifetimes().next() {
-            return Err(Error::new_spanned(lifetime, "a Record owns its data: use String or Vec in place of a reference"));
+            return Err(Error::new_spanned(
+                lifetime,
+                "a Record owns its data: use String or Vec in place of a reference",
+            ));
         }
         let mut fields = Vec::new();
         for (index, (field, member)) in data.fields.iter().zip(data.fields.members()).enumerate() {
             if mentions(field.ty.to_token_stream(), &input.ident) {
-                return Err(Error::new_spanned(&field.ty, "a Record cannot contain itself: its schema would never end"));
+                return Err(Error::new_spanned(
+                    &field.ty,
+                    "a Record cannot contain itself: its schema would never end",
+                ));
             }
             let accessor = field.ident.clone().unwrap_or_else(|| format_ident!("_{}", index + 1));
             fields.push(Field { visibility: &field.vis, member, accessor, rust_type: &field.ty });

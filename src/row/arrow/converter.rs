@@ -40,9 +40,11 @@ impl ArrowConverter {
     /// No column type holds every value of one of the Arrow types.
     pub fn new(arrow: SchemaRef) -> Result<Self, RowError> {
         let fields = arrow.fields().iter().map(|field| {
-            let data_type = types::row_type(field.data_type(), 0).map_err(|reason| RowError::unsupported(field.name(), reason))?;
+            let data_type =
+                types::row_type(field.data_type(), 0).map_err(|reason| RowError::unsupported(field.name(), reason))?;
             // These have nulls that Arrow does not count against a required field.
-            let hides_nulls = matches!(field.data_type(), Arrow::Null | Arrow::Dictionary(..) | Arrow::RunEndEncoded(..));
+            let hides_nulls =
+                matches!(field.data_type(), Arrow::Null | Arrow::Dictionary(..) | Arrow::RunEndEncoded(..));
             Ok(Field::new(field.name(), data_type, field.is_nullable() || hides_nulls))
         });
         let schema = Schema::new(fields.collect::<Result<Vec<_>, RowError>>()?)?;
@@ -51,7 +53,10 @@ impl ArrowConverter {
 
     /// A converter for rows of this schema, with the Arrow types that Spark itself uses.
     pub fn for_rows(schema: &Schema) -> Self {
-        let fields = schema.fields().iter().map(|field| types::arrow_field(field.name(), field.data_type(), field.is_nullable()));
+        let fields = schema
+            .fields()
+            .iter()
+            .map(|field| types::arrow_field(field.name(), field.data_type(), field.is_nullable()));
         Self { arrow: Arc::new(arrow_schema::Schema::new(fields.collect::<Vec<_>>())), schema: schema.clone() }
     }
 
@@ -74,16 +79,21 @@ impl ArrowConverter {
         if batch.num_columns() != self.arrow.fields().len() {
             return Err(RowError::ColumnCount { expected: self.arrow.fields().len(), found: batch.num_columns() });
         }
-        let columns = batch.columns().iter().zip(self.arrow.fields()).zip(self.schema.fields()).map(|((array, arrow), field)| {
-            if !array.data_type().equals_datatype(arrow.data_type()) {
-                return Err(RowError::value(field.name(), format!("expected {}, found {}", arrow.data_type(), array.data_type())));
-            }
-            let column = Column::new(array, field.data_type(), field.is_nullable()).map_err(|error| RowError::value(field.name(), error))?;
-            if column.has_forbidden_null(0..batch.num_rows()) {
-                return Err(RowError::value(field.name(), "it has a null where the schema allows none"));
-            }
-            Ok(column)
-        });
+        let columns =
+            batch.columns().iter().zip(self.arrow.fields()).zip(self.schema.fields()).map(|((array, arrow), field)| {
+                if !array.data_type().equals_datatype(arrow.data_type()) {
+                    return Err(RowError::value(
+                        field.name(),
+                        format!("expected {}, found {}", arrow.data_type(), array.data_type()),
+                    ));
+                }
+                let column = Column::new(array, field.data_type(), field.is_nullable())
+                    .map_err(|error| RowError::value(field.name(), error))?;
+                if column.has_forbidden_null(0..batch.num_rows()) {
+                    return Err(RowError::value(field.name(), "it has a null where the schema allows none"));
+                }
+                Ok(column)
+            });
         let columns = Columns { geometry: self.schema.geometry(), columns: columns.collect::<Result<_, _>>()? };
         Ok(ArrowRows { schema: self.schema.clone(), columns, rest: 0..batch.num_rows() })
     }
@@ -93,15 +103,19 @@ impl ArrowConverter {
     /// # Errors
     /// A row has another schema, or a value does not fit its Arrow type, as a string that is not UTF-8.
     pub fn to_batch<'a>(&self, rows: impl IntoIterator<Item = Row<'a>>) -> Result<RecordBatch, RowError> {
-        let rows: Vec<Row<'a>> = rows.into_iter().map(|row| self.schema.require(row.schema()).map(|()| row)).collect::<Result<_, _>>()?;
+        let rows: Vec<Row<'a>> =
+            rows.into_iter().map(|row| self.schema.require(row.schema()).map(|()| row)).collect::<Result<_, _>>()?;
         let mut cells: Vec<Cell<'a>> = Vec::with_capacity(rows.len());
-        let columns = self.schema.fields().iter().zip(self.arrow.fields()).enumerate().map(|(index, (field, arrow))| {
-            cells.clear();
-            cells.extend(rows.iter().flat_map(|row| row.cell(index)));
-            to_arrow::array(&cells, field.data_type(), arrow.data_type()).map_err(|error| RowError::value(field.name(), error))
-        });
+        let columns =
+            self.schema.fields().iter().zip(self.arrow.fields()).enumerate().map(|(index, (field, arrow))| {
+                cells.clear();
+                cells.extend(rows.iter().flat_map(|row| row.cell(index)));
+                to_arrow::array(&cells, field.data_type(), arrow.data_type())
+                    .map_err(|error| RowError::value(field.name(), error))
+            });
         let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-        RecordBatch::try_new_with_options(Arc::clone(&self.arrow), columns.collect::<Result<_, _>>()?, &options).map_err(|error| RowError::value("*", error))
+        RecordBatch::try_new_with_options(Arc::clone(&self.arrow), columns.collect::<Result<_, _>>()?, &options)
+            .map_err(|error| RowError::value("*", error))
     }
 }
 
@@ -118,7 +132,12 @@ impl ArrowRows {
         self.rest.len()
     }
 
-    pub(crate) fn append_rest(&mut self, table: &mut Table<'_>, schema: &Schema, layout: Layout) -> Result<Option<Needs>, RowError> {
+    pub(crate) fn append_rest(
+        &mut self,
+        table: &mut Table<'_>,
+        schema: &Schema,
+        layout: Layout,
+    ) -> Result<Option<Needs>, RowError> {
         schema.require(&self.schema)?;
         while !self.rest.is_empty() {
             if let Err(needs) = encode::append_row(table, layout, &RowAt(&self.columns, self.rest.start)) {

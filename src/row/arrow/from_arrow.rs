@@ -4,9 +4,12 @@ use std::ops::Range;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{
-    Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, Int64Type, IntervalDayTimeType, IntervalMonthDayNanoType, UInt64Type,
+    Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, Int64Type, IntervalDayTimeType,
+    IntervalMonthDayNanoType, UInt64Type,
 };
-use arrow_array::{Array, BinaryArray, BinaryViewArray, BooleanArray, Decimal128Array, Int32Array, Int64Array, LargeBinaryArray};
+use arrow_array::{
+    Array, BinaryArray, BinaryViewArray, BooleanArray, Decimal128Array, Int32Array, Int64Array, LargeBinaryArray,
+};
 use arrow_buffer::{Buffer, NullBuffer, OffsetBuffer};
 use arrow_schema::{ArrowError, DataType as Arrow, IntervalUnit};
 
@@ -51,7 +54,9 @@ impl Column {
     pub(super) fn new(array: &dyn Array, data_type: &DataType, nullable: bool) -> Result<Self, ArrowError> {
         match array.data_type() {
             Arrow::Dictionary(_, values) => return Self::new(&cast(array, values)?, data_type, nullable),
-            Arrow::RunEndEncoded(_, values) => return Self::new(&cast(array, values.data_type())?, data_type, nullable),
+            Arrow::RunEndEncoded(_, values) => {
+                return Self::new(&cast(array, values.data_type())?, data_type, nullable);
+            }
             _ => {}
         }
         let (nulls, values) = (array.logical_nulls().filter(|nulls| nulls.null_count() > 0), values(array, data_type)?);
@@ -102,10 +107,14 @@ fn values(array: &dyn Array, data_type: &DataType) -> Result<Values, ArrowError>
         DataType::CalendarInterval => Values::Interval(intervals(array)?),
         DataType::String | DataType::Binary => match arrow {
             Arrow::Utf8 | Arrow::Binary => Values::Binary(cast(array, &Arrow::Binary)?.as_binary().clone()),
-            Arrow::Utf8View | Arrow::BinaryView => Values::BinaryView(cast(array, &Arrow::BinaryView)?.as_binary_view().clone()),
+            Arrow::Utf8View | Arrow::BinaryView => {
+                Values::BinaryView(cast(array, &Arrow::BinaryView)?.as_binary_view().clone())
+            }
             _ => Values::LargeBinary(cast(array, &Arrow::LargeBinary)?.as_binary().clone()),
         },
-        DataType::Variant => Values::Variant(Box::new([0, 1].map(|part| array.as_struct().column(part).as_binary().clone()))),
+        DataType::Variant => {
+            Values::Variant(Box::new([0, 1].map(|part| array.as_struct().column(part).as_binary().clone())))
+        }
         DataType::Array { element, nullable } => {
             let field = list_element(arrow).expect("arrays are paired with lists").as_ref().clone().with_nullable(true);
             let list = cast(array, &Arrow::LargeList(field.into()))?;
@@ -114,13 +123,17 @@ fn values(array: &dyn Array, data_type: &DataType) -> Result<Values, ArrowError>
         }
         DataType::Map { key, value, nullable } => {
             let map = array.as_map();
-            Values::Map(map.offsets().clone(), Box::new([Column::new(map.keys(), key, false)?, Column::new(map.values(), value, *nullable)?]))
+            Values::Map(
+                map.offsets().clone(),
+                Box::new([Column::new(map.keys(), key, false)?, Column::new(map.values(), value, *nullable)?]),
+            )
         }
         DataType::Struct(schema) => Values::Struct(match array.as_primitive_opt::<IntervalMonthDayNanoType>() {
             Some(intervals) => {
                 let months = Int32Array::from_iter_values(intervals.values().iter().map(|interval| interval.months));
                 let days = Int32Array::from_iter_values(intervals.values().iter().map(|interval| interval.days));
-                let nanoseconds = Int64Array::from_iter_values(intervals.values().iter().map(|interval| interval.nanoseconds));
+                let nanoseconds =
+                    Int64Array::from_iter_values(intervals.values().iter().map(|interval| interval.nanoseconds));
                 fields(schema, [&months as &dyn Array, &days, &nanoseconds])?
             }
             None => fields(schema, array.as_struct().columns().iter().map(AsRef::as_ref))?,
@@ -138,7 +151,10 @@ fn values(array: &dyn Array, data_type: &DataType) -> Result<Values, ArrowError>
 }
 
 fn fields<'a>(schema: &Schema, arrays: impl IntoIterator<Item = &'a dyn Array>) -> Result<Columns, ArrowError> {
-    let columns = arrays.into_iter().zip(schema.fields()).map(|(array, field)| Column::new(array, field.data_type(), field.is_nullable()));
+    let columns = arrays
+        .into_iter()
+        .zip(schema.fields())
+        .map(|(array, field)| Column::new(array, field.data_type(), field.is_nullable()));
     Ok(Columns { geometry: schema.geometry(), columns: columns.collect::<Result<_, _>>()? })
 }
 
@@ -152,7 +168,9 @@ fn unscaled(array: &dyn Array) -> Result<Decimal128Array, ArrowError> {
         Arrow::UInt64 => array.as_primitive::<UInt64Type>().unary(i128::from),
         Arrow::Decimal32(..) => array.as_primitive::<Decimal32Type>().unary(i128::from),
         Arrow::Decimal64(..) => array.as_primitive::<Decimal64Type>().unary(i128::from),
-        Arrow::Decimal256(..) => array.as_primitive::<Decimal256Type>().try_unary(|value| value.to_i128().ok_or_else(|| inexact(value, "38 digits")))?,
+        Arrow::Decimal256(..) => array
+            .as_primitive::<Decimal256Type>()
+            .try_unary(|value| value.to_i128().ok_or_else(|| inexact(value, "38 digits")))?,
         _ => array.as_primitive::<Decimal128Type>().clone(),
     })
 }
@@ -160,7 +178,9 @@ fn unscaled(array: &dyn Array) -> Result<Decimal128Array, ArrowError> {
 fn intervals(array: &dyn Array) -> Result<Vec<Interval>, ArrowError> {
     if array.data_type() == &Arrow::Interval(IntervalUnit::DayTime) {
         let values = array.as_primitive::<IntervalDayTimeType>().values().iter();
-        return Ok(values.map(|value| Interval { months: 0, days: value.days, micros: i64::from(value.milliseconds) * 1000 }).collect());
+        return Ok(values
+            .map(|value| Interval { months: 0, days: value.days, micros: i64::from(value.milliseconds) * 1000 })
+            .collect());
     }
     let values = array.as_primitive::<IntervalMonthDayNanoType>().iter().map(Option::unwrap_or_default);
     values
@@ -195,7 +215,9 @@ impl At<'_> {
             Values::LargeBinary(values) => values.value(self.1).len(),
             Values::Variant(parts) => self.variant(parts).encoded_len(),
             Values::List(_, element) => encode::array_len(element.elements(self.inner_range())),
-            Values::Map(_, pair) => encode::map_len(pair[0].elements(self.inner_range()), pair[1].elements(self.inner_range())),
+            Values::Map(_, pair) => {
+                encode::map_len(pair[0].elements(self.inner_range()), pair[1].elements(self.inner_range()))
+            }
             Values::Struct(columns) => encode::struct_len(&RowAt(columns, self.1)),
             _ => WIDE,
         }
@@ -212,7 +234,9 @@ impl At<'_> {
             Values::BinaryView(values) => out.copy_from_slice(values.value(self.1)),
             Values::Variant(parts) => self.variant(parts).encode(out),
             Values::List(_, element) => _ = encode::write_array(element.elements(self.inner_range()), out),
-            Values::Map(_, pair) => encode::write_map(pair[0].elements(self.inner_range()), pair[1].elements(self.inner_range()), out),
+            Values::Map(_, pair) => {
+                encode::write_map(pair[0].elements(self.inner_range()), pair[1].elements(self.inner_range()), out)
+            }
             Values::Struct(columns) => encode::write_struct(&RowAt(columns, self.1), out),
         }
     }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{
-    ArrowPrimitiveType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, Int64Type, IntervalDayTime, IntervalDayTimeType,
-    IntervalMonthDayNano, IntervalMonthDayNanoType, UInt64Type,
+    ArrowPrimitiveType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, Int64Type, IntervalDayTime,
+    IntervalDayTimeType, IntervalMonthDayNano, IntervalMonthDayNanoType, UInt64Type,
 };
 use arrow_array::{
-    Array, ArrayRef, BinaryArray, BooleanArray, Int64Array, LargeBinaryArray, LargeListArray, MapArray, NullArray, PrimitiveArray, StructArray, make_array,
+    Array, ArrayRef, BinaryArray, BooleanArray, Int64Array, LargeBinaryArray, LargeListArray, MapArray, NullArray,
+    PrimitiveArray, StructArray, make_array,
 };
 use arrow_buffer::{MutableBuffer, NullBuffer, OffsetBuffer, i256};
 use arrow_data::ArrayData;
@@ -25,33 +26,59 @@ pub(super) fn array(cells: &[Cell<'_>], data_type: &DataType, arrow: &Arrow) -> 
         (_, Arrow::Dictionary(key, values)) => dictionary(cells, data_type, arrow, key, values),
         (_, Arrow::RunEndEncoded(end, values)) => runs(cells, data_type, arrow, end.data_type(), values.data_type()),
         (DataType::Void, _) => Ok(Arc::new(NullArray::new(cells.len()))),
-        (DataType::Boolean, _) => Ok(Arc::new(cells.iter().map(|cell| cell.bytes().map(|bytes| bytes[0] != 0)).collect::<BooleanArray>())),
+        (DataType::Boolean, _) => {
+            Ok(Arc::new(cells.iter().map(|cell| cell.bytes().map(|bytes| bytes[0] != 0)).collect::<BooleanArray>()))
+        }
         (DataType::Decimal(..), _) => decimals(cells, arrow),
         (DataType::CalendarInterval | DataType::Struct(_), Arrow::Interval(unit)) => intervals(cells, arrow, *unit),
         (DataType::String | DataType::Binary, _) => {
             let bytes: LargeBinaryArray = cells.iter().map(|cell| cell.bytes()).collect();
-            if *data_type == DataType::String { cast(&cast(&bytes, &Arrow::LargeUtf8)?, arrow) } else { cast(&bytes, arrow) }
+            if *data_type == DataType::String {
+                cast(&cast(&bytes, &Arrow::LargeUtf8)?, arrow)
+            } else {
+                cast(&bytes, arrow)
+            }
         }
         (DataType::Variant, Arrow::Struct(fields)) => {
             let variants = || cells.iter().map(|cell| cell.bytes().map(Variant::decode));
             let values: LargeBinaryArray = variants().map(|variant| Some(variant?.value)).collect();
             let metadata: BinaryArray = variants().map(|variant| Some(variant?.metadata)).collect();
-            Ok(Arc::new(StructArray::try_new(fields.clone(), vec![cast(&values, &Arrow::Binary)?, Arc::new(metadata)], nulls(cells))?))
+            Ok(Arc::new(StructArray::try_new(
+                fields.clone(),
+                vec![cast(&values, &Arrow::Binary)?, Arc::new(metadata)],
+                nulls(cells),
+            )?))
         }
         (DataType::Array { element, .. }, _) => {
             let field = list_element(arrow).expect("arrays are paired with lists");
             let elements: Vec<Cell<'_>> = cells.iter().flat_map(|cell| cell.children()).collect();
             let offsets = OffsetBuffer::from_lengths(cells.iter().map(|cell| cell.children().count()));
-            cast(&LargeListArray::try_new(Arc::clone(field), offsets, array(&elements, element, field.data_type())?, nulls(cells))?, arrow)
+            cast(
+                &LargeListArray::try_new(
+                    Arc::clone(field),
+                    offsets,
+                    array(&elements, element, field.data_type())?,
+                    nulls(cells),
+                )?,
+                arrow,
+            )
         }
         (DataType::Map { key, value, .. }, Arrow::Map(entries, is_sorted)) => {
-            let Arrow::Struct(pair) = entries.data_type() else { unreachable!("the entries were checked when the types were paired") };
+            let Arrow::Struct(pair) = entries.data_type() else {
+                unreachable!("the entries were checked when the types were paired")
+            };
             let maps = || cells.iter().map(|cell| cell.get::<Map<'_>>().ok().flatten());
             let (keys, values): (Vec<_>, Vec<_>) = maps().flatten().flat_map(Map::iter).unzip();
             i32::try_from(keys.len()).map_err(|_| ArrowError::OffsetOverflowError(keys.len()))?;
             let offsets = OffsetBuffer::from_lengths(maps().map(|map| map.map_or(0, |map| map.keys().len())));
             let columns = vec![array(&keys, key, pair[0].data_type())?, array(&values, value, pair[1].data_type())?];
-            Ok(Arc::new(MapArray::try_new(Arc::clone(entries), offsets, StructArray::try_new(pair.clone(), columns, None)?, nulls(cells), *is_sorted)?))
+            Ok(Arc::new(MapArray::try_new(
+                Arc::clone(entries),
+                offsets,
+                StructArray::try_new(pair.clone(), columns, None)?,
+                nulls(cells),
+                *is_sorted,
+            )?))
         }
         (DataType::Struct(schema), Arrow::Struct(fields)) => structs(cells, schema, fields),
         _ => numbers(cells, data_type, arrow),
@@ -79,8 +106,14 @@ fn numbers(cells: &[Cell<'_>], data_type: &DataType, arrow: &Arrow) -> Result<Ar
 }
 
 /// Converts each value, and fails on the first that `convert` has no exact answer for.
-fn primitives<'a, T: ArrowPrimitiveType>(cells: &[Cell<'a>], arrow: &Arrow, convert: impl Fn(Cell<'a>) -> Option<T::Native>) -> Result<ArrayRef, ArrowError> {
-    let value = |&cell: &Cell<'a>| if cell.is_null() { Ok(T::Native::default()) } else { convert(cell).ok_or_else(|| inexact(cell, arrow)) };
+fn primitives<'a, T: ArrowPrimitiveType>(
+    cells: &[Cell<'a>],
+    arrow: &Arrow,
+    convert: impl Fn(Cell<'a>) -> Option<T::Native>,
+) -> Result<ArrayRef, ArrowError> {
+    let value = |&cell: &Cell<'a>| {
+        if cell.is_null() { Ok(T::Native::default()) } else { convert(cell).ok_or_else(|| inexact(cell, arrow)) }
+    };
     let values: Vec<T::Native> = cells.iter().map(value).collect::<Result<_, _>>()?;
     Ok(Arc::new(PrimitiveArray::<T>::try_new(values.into(), nulls(cells))?.with_data_type(arrow.clone())))
 }
@@ -118,13 +151,25 @@ fn structs(cells: &[Cell<'_>], schema: &Schema, fields: &Fields) -> Result<Array
     let rows: Vec<Option<Row<'_>>> = cells.iter().map(|cell| cell.get().ok().flatten()).collect();
     let columns = schema.fields().iter().zip(fields).enumerate().map(|(index, (field, arrow))| {
         let null = Cell::new(field.data_type(), None, true);
-        let cells: Vec<Cell<'_>> = rows.iter().map(|row| row.and_then(|row| row.cell(index).ok()).unwrap_or(null)).collect();
+        let cells: Vec<Cell<'_>> =
+            rows.iter().map(|row| row.and_then(|row| row.cell(index).ok()).unwrap_or(null)).collect();
         array(&cells, field.data_type(), arrow.data_type())
     });
-    Ok(Arc::new(StructArray::try_new_with_length(fields.clone(), columns.collect::<Result<_, _>>()?, nulls(cells), cells.len())?))
+    Ok(Arc::new(StructArray::try_new_with_length(
+        fields.clone(),
+        columns.collect::<Result<_, _>>()?,
+        nulls(cells),
+        cells.len(),
+    )?))
 }
 
-fn dictionary(cells: &[Cell<'_>], data_type: &DataType, arrow: &Arrow, key: &Arrow, values: &Arrow) -> Result<ArrayRef, ArrowError> {
+fn dictionary(
+    cells: &[Cell<'_>],
+    data_type: &DataType,
+    arrow: &Arrow,
+    key: &Arrow,
+    values: &Arrow,
+) -> Result<ArrayRef, ArrowError> {
     let (mut distinct, mut key_of) = (Vec::new(), HashMap::new());
     let mut key_for = |cell: &_| {
         Some(*key_of.entry(Cell::bytes(*cell)?).or_insert_with(|| {
@@ -137,7 +182,13 @@ fn dictionary(cells: &[Cell<'_>], data_type: &DataType, arrow: &Arrow, key: &Arr
     Ok(make_array(keys.to_data().into_builder().data_type(arrow.clone()).add_child_data(values).build()?))
 }
 
-fn runs(cells: &[Cell<'_>], data_type: &DataType, arrow: &Arrow, end: &Arrow, values: &Arrow) -> Result<ArrayRef, ArrowError> {
+fn runs(
+    cells: &[Cell<'_>],
+    data_type: &DataType,
+    arrow: &Arrow,
+    end: &Arrow,
+    values: &Arrow,
+) -> Result<ArrayRef, ArrowError> {
     let (mut firsts, mut ends) = (Vec::new(), Vec::new());
     for run in cells.chunk_by(|a, b| a.bytes() == b.bytes()) {
         firsts.push(run[0]);

@@ -36,7 +36,10 @@ pub(super) fn row_type(arrow: &Arrow, depth: usize) -> Result<DataType, String> 
             let parts = Schema::builder().required("months", DataType::Int32).required("days", DataType::Int32);
             DataType::Struct(parts.required("nanoseconds", DataType::Int64).build().map_err(|error| error.to_string())?)
         }
-        Arrow::Decimal32(precision, scale) | Arrow::Decimal64(precision, scale) | Arrow::Decimal128(precision, scale) | Arrow::Decimal256(precision, scale)
+        Arrow::Decimal32(precision, scale)
+        | Arrow::Decimal64(precision, scale)
+        | Arrow::Decimal128(precision, scale)
+        | Arrow::Decimal256(precision, scale)
             if *precision <= MAX_PRECISION =>
         {
             DataType::Decimal(*precision, u8::try_from(*scale).unwrap_or(0))
@@ -47,7 +50,10 @@ pub(super) fn row_type(arrow: &Arrow, depth: usize) -> Result<DataType, String> 
         Arrow::RunEndEncoded(_, values) => inner(values)?,
         Arrow::Struct(fields) => {
             // Arrow lets a required field be null under a null parent, so nested ones all may be.
-            let fields: Vec<Field> = fields.iter().map(|field| Ok(Field::new(field.name(), inner(field)?, true))).collect::<Result<_, String>>()?;
+            let fields: Vec<Field> = fields
+                .iter()
+                .map(|field| Ok(Field::new(field.name(), inner(field)?, true)))
+                .collect::<Result<_, String>>()?;
             DataType::Struct(Schema::new(fields).map_err(|error| error.to_string())?)
         }
         Arrow::Map(entries, _) => match entries.data_type() {
@@ -81,24 +87,32 @@ pub(super) fn arrow_field(name: &str, data_type: &DataType, nullable: bool) -> A
         DataType::Decimal(precision, scale) => Arrow::Decimal128(*precision, scale.cast_signed()),
         DataType::String => Arrow::Utf8,
         DataType::Binary => Arrow::Binary,
-        DataType::Variant => Arrow::Struct(["value", "metadata"].map(|part| arrow_field(part, &DataType::Binary, false)).into()),
+        DataType::Variant => {
+            Arrow::Struct(["value", "metadata"].map(|part| arrow_field(part, &DataType::Binary, false)).into())
+        }
         DataType::Array { element, nullable } => Arrow::List(arrow_field("item", element, *nullable)),
         DataType::Map { key, value, nullable } => {
             let pair = [arrow_field("key", key, false), arrow_field("value", value, *nullable)];
             Arrow::Map(Arc::new(ArrowField::new("entries", Arrow::Struct(pair.into()), false)), false)
         }
-        DataType::Struct(schema) => {
-            Arrow::Struct(schema.fields().iter().map(|field| arrow_field(field.name(), field.data_type(), field.is_nullable())).collect())
-        }
+        DataType::Struct(schema) => Arrow::Struct(
+            schema
+                .fields()
+                .iter()
+                .map(|field| arrow_field(field.name(), field.data_type(), field.is_nullable()))
+                .collect(),
+        ),
     };
     Arc::new(ArrowField::new(name, arrow, nullable))
 }
 
 pub(super) fn list_element(arrow: &Arrow) -> Option<&Arc<ArrowField>> {
     match arrow {
-        Arrow::List(element) | Arrow::LargeList(element) | Arrow::ListView(element) | Arrow::LargeListView(element) | Arrow::FixedSizeList(element, _) => {
-            Some(element)
-        }
+        Arrow::List(element)
+        | Arrow::LargeList(element)
+        | Arrow::ListView(element)
+        | Arrow::LargeListView(element)
+        | Arrow::FixedSizeList(element, _) => Some(element),
         _ => None,
     }
 }
@@ -106,7 +120,9 @@ pub(super) fn list_element(arrow: &Arrow) -> Option<&Arc<ArrowField>> {
 /// For Arrow's counts of time: their integer type, and how many of the row's units make one of theirs.
 pub(super) fn time_scale(arrow: &Arrow) -> Option<(Arrow, i64)> {
     match arrow {
-        Arrow::Timestamp(unit, _) | Arrow::Duration(unit) => Some((Arrow::Int64, 10_i64.pow(6_u32.saturating_sub(digits(*unit))))),
+        Arrow::Timestamp(unit, _) | Arrow::Duration(unit) => {
+            Some((Arrow::Int64, 10_i64.pow(6_u32.saturating_sub(digits(*unit)))))
+        }
         Arrow::Time32(unit) => Some((Arrow::Int32, 10_i64.pow(9 - digits(*unit)))),
         Arrow::Time64(unit) => Some((Arrow::Int64, 10_i64.pow(9 - digits(*unit)))),
         _ => None,

@@ -119,7 +119,26 @@ macro_rules! elements {
     ($($rust:ty),*) => {$(impl Element for $rust {})*};
 }
 
-elements!(bool, i8, i16, i32, i64, isize, u16, u32, u64, usize, char, f32, f64, Date, Timestamp, Interval, String, Vec<u8>);
+elements!(
+    bool,
+    i8,
+    i16,
+    i32,
+    i64,
+    isize,
+    u16,
+    u32,
+    u64,
+    usize,
+    char,
+    f32,
+    f64,
+    Date,
+    Timestamp,
+    Interval,
+    String,
+    Vec<u8>
+);
 impl<const P: u8, const S: u8> Element for Decimal<P, S> {}
 impl<const P: u8, const S: u8> Element for WideDecimal<P, S> {}
 

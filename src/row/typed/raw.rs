@@ -73,7 +73,8 @@ impl<'a, T> RawView<'a, T> {
             if F::NULLABLE && self.start.add(place.index / 8).read() & (1 << (place.index % 8)) != 0 {
                 return F::read(None);
             }
-            let slot_at = |offset: isize| u32::from_le(self.start.offset(offset).cast::<u32>().read_unaligned()) as usize;
+            let slot_at =
+                |offset: isize| u32::from_le(self.start.offset(offset).cast::<u32>().read_unaligned()) as usize;
             let (offset, len) = match (self.form, F::SLOT) {
                 (Form::Compact, Slot::Variable) => {
                     let start = slot_at(place.compact as isize);

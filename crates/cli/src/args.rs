@@ -1,0 +1,131 @@
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use offheap::StorageLevel;
+use serde::{Deserialize, Serialize};
+
+use crate::input::Format;
+
+#[derive(Parser)]
+#[command(name = "offheap", version, about = "Tools for the offheap block store")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Cache data at each storage level, scan it, and compare time and memory
+    Levels(Box<LevelsArgs>),
+    /// Measures one level for `levels`
+    #[command(hide = true)]
+    Worker,
+}
+
+#[derive(Args)]
+pub struct LevelsArgs {
+    /// Parquet (a file or a folder), Arrow IPC, CSV, TSV or JSON Lines [default: generated TPC-H lineitem]
+    pub file: Option<PathBuf>,
+    /// The store's memory budget
+    #[arg(long, value_name = "SIZE", default_value = "1GiB")]
+    pub memory: ByteSize,
+    /// The levels to measure; OFF_HEAP_ONLY is one more
+    #[arg(
+        long,
+        value_name = "A,B",
+        value_delimiter = ',',
+        default_value = "NONE,MEMORY_ONLY,MEMORY_ONLY_SER,MEMORY_AND_DISK,MEMORY_AND_DISK_SER,OFF_HEAP,DISK_ONLY",
+        value_parser = |name: &str| name.trim().parse::<StorageLevel>()
+    )]
+    pub levels: Vec<StorageLevel>,
+    /// How many blocks to cut the input into [default: 16, or more for a large input]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000_000))]
+    pub partitions: Option<u32>,
+    /// Timed passes after the one that fills the store
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
+    pub passes: u32,
+    /// Threads that share each pass [default: all cores]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1024))]
+    pub threads: Option<u32>,
+    /// How rows are encoded
+    #[arg(long, value_enum, default_value_t = Layout::Compact)]
+    pub layout: Layout,
+    /// Compression of the _SER levels and of spill files [default: lz4 for the _SER levels, else none]
+    #[arg(long, value_enum)]
+    pub compression: Option<Compression>,
+    /// The TPC-H scale factor; 1 is 6 million rows
+    #[arg(long, value_name = "F", default_value_t = 0.2, conflicts_with = "file", value_parser = scale)]
+    pub scale: f64,
+    /// Cache only these columns
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub columns: Vec<String>,
+    /// Cache only the first ROWS rows
+    #[arg(long, value_name = "ROWS", value_parser = value_parser!(u64).range(1..))]
+    pub sample: Option<u64>,
+    /// Where spill files go [default: the system's temporary folder]
+    #[arg(long, value_name = "DIR")]
+    pub spill_dir: Option<PathBuf>,
+    /// The most that spill files may take [default: no limit]
+    #[arg(long, value_name = "SIZE")]
+    pub disk_quota: Option<ByteSize>,
+    /// Drop the spill files from the page cache before each pass
+    #[arg(long)]
+    pub cold: bool,
+    /// Print one JSON object instead of the table
+    #[arg(long)]
+    pub json: bool,
+    /// What FILE is [default: by its extension]
+    #[arg(long, value_enum, requires = "file")]
+    pub format: Option<Format>,
+    /// The character between the fields of a CSV file, or "tab"
+    #[arg(long, value_name = "CHAR", requires = "file", value_parser = delimiter)]
+    pub delimiter: Option<u8>,
+    /// What stands for null in a CSV file, besides an empty field
+    #[arg(long, value_name = "A,B", value_delimiter = ',', default_value = "NA,NULL")]
+    pub null: Vec<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
+pub enum Layout {
+    Compact,
+    Spark,
+}
+
+#[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
+pub enum Compression {
+    None,
+    Lz4,
+    Zstd,
+}
+
+impl From<Layout> for offheap::row::Layout {
+    fn from(layout: Layout) -> Self {
+        match layout {
+            Layout::Compact => Self::Compact,
+            Layout::Spark => Self::Spark,
+        }
+    }
+}
+
+impl From<Compression> for offheap::Compression {
+    fn from(compression: Compression) -> Self {
+        match compression {
+            Compression::None => Self::None,
+            Compression::Lz4 => Self::Lz4,
+            Compression::Zstd => Self::Zstd,
+        }
+    }
+}
+
+fn scale(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|scale| (0.0001..=1000.0).contains(scale)).ok_or("expected a number from 0.0001 to 1000")
+}
+
+fn delimiter(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        &[byte] => Ok(byte),
+        _ => Err("expected one ASCII character, or \"tab\""),
+    }
+}

@@ -1,0 +1,29 @@
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use clap::ValueEnum;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Parquet,
+    Arrow,
+    Csv,
+    Tsv,
+    Jsonl,
+}
+
+impl Format {
+    pub(super) fn of(path: &Path) -> Result<Self> {
+        Ok(match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("parquet" | "parq" | "pq") => Self::Parquet,
+            Some("arrow" | "arrows" | "feather" | "ipc") => Self::Arrow,
+            Some("csv") => Self::Csv,
+            Some("tsv" | "tab") => Self::Tsv,
+            Some("jsonl" | "ndjson" | "json") => Self::Jsonl,
+            Some("gz" | "bz2" | "xz" | "zst" | "zip") => {
+                bail!("it is compressed, so a part of it cannot be read alone; unpack it first")
+            }
+            _ => bail!("its extension is not .parquet, .arrow, .csv, .tsv or .jsonl; say what it is with --format"),
+        })
+    }
+}

@@ -1,0 +1,56 @@
+//! JSON Lines. A mark is the byte offset of a line.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use arrow_schema::SchemaRef;
+use serde_json::Value;
+
+use super::outline::{Outline, Piece, TextMarks};
+use super::{BATCH_ROWS, Batches};
+
+const BYTE_ORDER_MARK: char = '\u{feff}';
+
+/// Types are inferred from every row that will be read.
+pub(super) fn outline(path: &Path, limit: u64) -> Result<Outline> {
+    let mut file = BufReader::new(File::open(path)?);
+    let (mut marks, mut line, mut number, mut end) = (TextMarks::new(), String::new(), 0, 0);
+    let mut next_object = || -> Result<Option<Value>> {
+        while marks.rows < limit {
+            line.clear();
+            number += 1;
+            if file.read_line(&mut line).with_context(|| format!("line {number}"))? == 0 {
+                break;
+            }
+            end += line.len() as u64;
+            let text = if number == 1 { line.trim_start_matches(BYTE_ORDER_MARK) } else { &line };
+            if !text.trim_ascii().is_empty() {
+                marks.add_row(end - text.len() as u64);
+                return match serde_json::from_str(text) {
+                    Ok(object @ Value::Object(_)) => Ok(Some(object)),
+                    Ok(_) => bail!("line {number} is not an object; JSON Lines has one object on each line"),
+                    Err(error) => bail!(
+                        "line {number} is not a whole JSON object, as JSON Lines needs (at column {})",
+                        error.column()
+                    ),
+                };
+            }
+        }
+        Ok(None)
+    };
+    let mut failure = Ok(());
+    let objects = std::iter::from_fn(|| next_object().map_err(|error| failure = Err(error)).ok().flatten().map(Ok));
+    let schema = arrow_json::reader::infer_json_schema_from_iterator(objects);
+    failure?;
+    ensure!(marks.rows > 0, "it has no rows");
+    Ok(marks.finish(schema?, end))
+}
+
+pub(super) fn open(piece: &Piece, schema: &SchemaRef, columns: &[usize]) -> Result<Batches> {
+    // A column of both numbers and text is inferred as text, and its numbers must be read as such.
+    let reader = arrow_json::ReaderBuilder::new(Arc::new(schema.project(columns)?)).with_coerce_primitive(true);
+    Ok(Box::new(reader.with_batch_size(BATCH_ROWS).build(piece.bytes()?)?))
+}

@@ -1,0 +1,182 @@
+//! The table and the JSON object that `levels` prints.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use bytesize::ByteSize;
+use comfy_table::{CellAlignment, Table, presets};
+use indicatif::HumanCount;
+use offheap::StorageLevel;
+use offheap::row::Schema;
+use serde_json::json;
+
+use crate::args::Layout;
+use crate::job::{Figures, Input, Job};
+
+pub struct Report<'a> {
+    job: &'a Job,
+    schema: Schema,
+    /// The row count and each column's nulls, once any level has read them.
+    contents: Option<(u64, Vec<u64>)>,
+    levels: Vec<(StorageLevel, Result<Figures, String>)>,
+}
+
+/// Text from a file or its name, with nothing in it that a terminal would act on.
+pub fn one_line(text: &str) -> String {
+    text.chars()
+        .map(
+            |character| {
+                if character.is_control() { character.escape_default().collect() } else { String::from(character) }
+            },
+        )
+        .collect()
+}
+
+impl<'a> Report<'a> {
+    pub fn new(job: &'a Job) -> Result<Self> {
+        Ok(Self { job, schema: job.input.schema()?, contents: None, levels: Vec::new() })
+    }
+
+    pub fn add(&mut self, level: StorageLevel, figures: Figures, rows: u64, nulls: Vec<u64>) {
+        self.contents.get_or_insert((rows, nulls));
+        self.levels.push((level, Ok(figures)));
+    }
+
+    pub fn add_failure(&mut self, level: StorageLevel, reason: String) {
+        self.levels.push((level, Err(reason)));
+    }
+
+    pub fn verdict(&self) -> Result<()> {
+        if let Some([(first, one), (second, other)]) = self.disagreement() {
+            bail!(
+                "{first} and {second} read back different values (digests {one} and {other}); did the input change during the run?"
+            );
+        }
+        match self.levels.iter().find_map(|(level, outcome)| Some((level, outcome.as_ref().err()?))) {
+            Some((level, reason)) => bail!("{level} failed: {reason}"),
+            None => Ok(()),
+        }
+    }
+
+    pub fn json(&self) -> Result<String> {
+        let columns = self.schema.fields().iter().enumerate().map(|(index, field)| {
+            let nulls = self.contents.as_ref().map(|(_, nulls)| nulls[index]);
+            json!({"name": field.name(), "type": field.data_type().to_string(), "nulls": nulls})
+        });
+        let mut levels = Vec::new();
+        for (level, outcome) in &self.levels {
+            let mut fields = serde_json::Map::from_iter([("level".to_owned(), level.to_string().into())]);
+            match outcome {
+                Ok(figures) => fields.append(&mut serde_json::from_value(serde_json::to_value(figures)?)?),
+                Err(reason) => _ = fields.insert("error".to_owned(), reason.as_str().into()),
+            }
+            levels.push(fields);
+        }
+        let (rows, columns) = (self.contents.as_ref().map(|(rows, _)| rows), columns.collect::<Vec<_>>());
+        Ok(json!({"rows": rows, "columns": columns, "memory_budget_bytes": self.job.memory, "levels": levels})
+            .to_string())
+    }
+
+    pub fn text(&self) -> String {
+        let mut table = Table::new();
+        table.load_style(presets::NOTHING).set_header([
+            "level",
+            "fill",
+            "scan",
+            "memory",
+            "disk",
+            "cached",
+            "hits",
+            "recomputes",
+            "peak RSS",
+        ]);
+        for (level, outcome) in &self.levels {
+            table
+                .add_row(std::iter::once(level.to_string()).chain(outcome.as_ref().map_or_else(|_| Vec::new(), cells)));
+        }
+        for (index, column) in table.column_iter_mut().enumerate() {
+            column.set_padding((if index == 0 { 0 } else { 2 }, 0));
+            column.set_cell_alignment(if index == 0 { CellAlignment::Left } else { CellAlignment::Right });
+        }
+        // A reason spans the columns, which would all grow to its width if it were a cell.
+        let width = self.levels.iter().map(|(level, _)| level.to_string().len()).fold("level".len(), usize::max);
+        let failures = self
+            .levels
+            .iter()
+            .map(|(level, outcome)| Some(format!("{level:width$}  failed: {}", one_line(outcome.as_ref().err()?))));
+        let rows: Vec<String> = table
+            .lines()
+            .zip(std::iter::once(None).chain(failures))
+            .map(|(line, failure)| failure.unwrap_or(line))
+            .collect();
+        let agreement = match self.digests().next() {
+            Some((_, digest)) if self.disagreement().is_none() => {
+                format!("\n\nThe levels measured read back the same values (digest {digest}).")
+            }
+            _ => String::new(),
+        };
+        format!("{}\n\n{}{agreement}", self.conditions(), rows.join("\n"))
+    }
+
+    fn conditions(&self) -> String {
+        let Job { input, memory, spill_dir, disk_quota, compression, layout, passes, threads, is_cold } = self.job;
+        let (name, has_objects) = match input {
+            Input::Lineitem(lineitem) => {
+                (format!("TPC-H lineitem at scale {}", lineitem.scale), lineitem.has_all_columns())
+            }
+            Input::File(file) => (one_line(&file.name), false),
+        };
+        let rows = self.contents.as_ref().map_or_else(String::new, |(rows, _)| format!("{} rows, ", HumanCount(*rows)));
+        let objects = if has_objects {
+            "MEMORY_ONLY and MEMORY_AND_DISK hold plain Rust structs, read through &T"
+        } else {
+            "none: rows of a run-time schema stay encoded at MEMORY_ONLY and MEMORY_AND_DISK too"
+        };
+        let layout = match layout {
+            Layout::Compact => "compact",
+            Layout::Spark => "Spark UnsafeRow",
+        };
+        let compression = match compression.map(offheap::Compression::from) {
+            Some(compression) => format!("{compression} at the _SER levels and on disk"),
+            None => "lz4 at the _SER levels, else none".to_owned(),
+        };
+        let quota = disk_quota.map_or_else(String::new, |quota| format!(", quota {}", ByteSize(quota)));
+        let cache = if *is_cold {
+            "cold: dropped from the page cache before each pass"
+        } else {
+            "warm: read through the page cache"
+        };
+        [
+            format!("Input    {name}: {rows}{} columns, {} partitions", self.schema.fields().len(), input.partitions()),
+            format!("Budget   {}", ByteSize(*memory)),
+            format!("Objects  {objects}"),
+            format!("Rows     {layout} layout; compression {compression}"),
+            format!("Disk     {}{quota}; {cache}", one_line(&Path::new(spill_dir).display().to_string())),
+            format!("Scan     every value, median of {passes} passes on {threads} threads"),
+        ]
+        .join("\n")
+    }
+
+    fn digests(&self) -> impl Iterator<Item = (StorageLevel, &str)> {
+        self.levels.iter().filter_map(|(level, outcome)| Some((*level, outcome.as_ref().ok()?.digest.as_str())))
+    }
+
+    fn disagreement(&self) -> Option<[(StorageLevel, &str); 2]> {
+        let first = self.digests().next()?;
+        self.digests().find(|other| other.1 != first.1).map(|other| [first, other])
+    }
+}
+
+fn cells(figures: &Figures) -> Vec<String> {
+    let milliseconds = |seconds: f64| format!("{:.1} ms", seconds * 1000.0);
+    vec![
+        milliseconds(figures.fill_seconds),
+        milliseconds(figures.scan_seconds),
+        ByteSize(figures.memory_bytes).to_string(),
+        ByteSize(figures.disk_bytes).to_string(),
+        format!("{:.0}%", (figures.fraction_cached * 100.0 + 1e-9).floor()),
+        figures.hits.to_string(),
+        figures.recomputes.to_string(),
+        figures.peak_rss_bytes.map_or_else(|| "unknown".to_owned(), |bytes| ByteSize(bytes).to_string()),
+    ]
+}

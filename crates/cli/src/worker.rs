@@ -1,0 +1,97 @@
+//! Measures one level, in a process of its own so that the peak memory is that level's.
+
+use std::io::{self, Write};
+use std::sync::OnceLock;
+
+use anyhow::Result;
+use offheap::codec::{Records, Rows};
+use offheap::levels::{Measurement, Trial};
+use offheap::{Error, StorageLevel};
+
+use crate::job::{Figures, Input, Job, Message};
+use crate::levels::INTERRUPTED;
+use crate::{lineitem, scan};
+
+/// Before this is set, the store's folder may lack the marker by which it is cleared.
+static STORE_IS_BUILT: OnceLock<()> = OnceLock::new();
+
+pub fn run() -> Result<()> {
+    ctrlc::set_handler(stop)?;
+    let mut line = String::new();
+    io::stdin().read_line(&mut line)?;
+    let (job, level): (Job, String) = serde_json::from_str(&line)?;
+    // The parent closes the pipe to stop us, and so does its death.
+    std::thread::spawn(|| {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        stop();
+    });
+    send(&match measure(&job, level.parse()?)? {
+        Ok(measured) => Message::Measured { figures: figures(&measured), rows: measured.rows, nulls: measured.nulls },
+        Err(Error::Producer { cause, .. }) => Message::InputFailed(cause.to_string()),
+        Err(error) => Message::LevelFailed(error.to_string()),
+    });
+    Ok(())
+}
+
+fn stop() {
+    STORE_IS_BUILT.wait();
+    std::process::exit(INTERRUPTED);
+}
+
+fn measure(job: &Job, level: StorageLevel) -> Result<Result<Measurement, Error>> {
+    let trial = Trial::new(job.store(level.uses_disk()), job.input.partitions());
+    let trial = trial.passes(job.passes).threads(job.threads).layout(job.layout.into()).cold(job.is_cold).on_progress(
+        |done, total| {
+            STORE_IS_BUILT.get_or_init(|| ());
+            send(&Message::Progress { done, total });
+        },
+    );
+    let schema = job.input.schema()?;
+    Ok(match &job.input {
+        Input::Lineitem(lineitem) if lineitem.has_all_columns() => {
+            lineitem::prepare();
+            trial.run(
+                Records::new(),
+                level,
+                |partition| Ok::<_, Error>(lineitem.items(partition).map(Ok)),
+                scan::line_items,
+            )
+        }
+        Input::Lineitem(lineitem) => {
+            lineitem::prepare();
+            trial.run(Rows::new(&schema), level, |partition| lineitem.rows(partition, &schema), scan::rows)
+        }
+        Input::File(file) => {
+            let converter = file.converter()?;
+            trial.run(Rows::new(&schema), level, |partition| Ok(file.rows(partition, &converter)), scan::rows)
+        }
+    })
+}
+
+fn figures(measured: &Measurement) -> Figures {
+    Figures {
+        fill_seconds: measured.fill.as_secs_f64(),
+        scan_seconds: measured.scan.as_secs_f64(),
+        memory_bytes: measured.memory_bytes as u64,
+        disk_bytes: measured.disk_bytes,
+        fraction_cached: measured.fraction_cached,
+        hits: measured.hits,
+        recomputes: measured.recomputes,
+        peak_rss_bytes: peak_rss_bytes(),
+        digest: format!("{:016x}", measured.digest),
+    }
+}
+
+/// Not `getrusage`, whose figure starts from the parent's.
+fn peak_rss_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes: u64 =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?.parse().ok()?;
+    Some(kibibytes << 10)
+}
+
+fn send(message: &Message) {
+    let line = serde_json::to_string(message).expect("messages are plain data");
+    // If the parent has gone, the closed pipe stops us.
+    let _ = writeln!(io::stdout().lock(), "{line}");
+}
