@@ -7,6 +7,8 @@ mod catalog;
 mod draft;
 mod error;
 mod evict;
+#[cfg(test)]
+mod fault_tests;
 mod find;
 mod flight;
 mod id;
