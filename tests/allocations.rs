@@ -49,14 +49,24 @@ struct Event {
 
 #[test]
 fn off_heap_encode_and_scan_allocate_nothing_for_each_row() {
-    let events: Vec<Event> = (0..100_000).map(|id| Event { id, name: id.to_string(), tags: vec![None, Some("tag".into())] }).collect();
+    let events: Vec<Event> =
+        (0..100_000).map(|id| Event { id, name: id.to_string(), tags: vec![None, Some("tag".into())] }).collect();
     for layout in [offheap::row::Layout::Compact, offheap::row::Layout::Spark] {
         let store = BlockManager::builder().memory(256 << 20).build().unwrap();
         let (blocks, id) = (store.blocks(Records::<Event>::new()).layout(layout), BlockId::rdd(0, 0));
-        let encoding = calls_during(|| _ = blocks.put(id.clone(), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, &events).unwrap());
+        let encoding = calls_during(|| {
+            _ = blocks.put(id.clone(), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, &events).unwrap()
+        });
         assert!(encoding < events.len() / 1000, "{encoding} allocations");
         let mut bytes = 0;
-        let scanning = calls_during(|| blocks.get(&id).unwrap().unwrap().for_each(|event| bytes += event.name().len() + event.tags().len()).unwrap());
+        let scanning = calls_during(|| {
+            blocks
+                .get(&id)
+                .unwrap()
+                .unwrap()
+                .for_each(|event| bytes += event.name().len() + event.tags().len())
+                .unwrap()
+        });
         assert_eq!((scanning, bytes), (0, events.iter().map(|event| event.name.len() + 2).sum()));
     }
 }
@@ -74,9 +84,16 @@ fn heap_and_charge(fill: impl FnOnce(&BlockManager)) -> (usize, usize) {
 fn objects_are_charged_at_least_their_heap() {
     let object = |n: i32| {
         let entries = || (0..n % 40).map(|key| (key, key.to_string()));
-        (String::with_capacity(n as usize % 100), entries().collect::<HashMap<_, _>>(), entries().collect::<BTreeMap<_, _>>(), vec![n; 3])
+        (
+            String::with_capacity(n as usize % 100),
+            entries().collect::<HashMap<_, _>>(),
+            entries().collect::<BTreeMap<_, _>>(),
+            vec![n; 3],
+        )
     };
-    let (heap, charge) = heap_and_charge(|store| _ = store.put(BlockId::rdd(0, 0), StorageLevel::MEMORY_ONLY, Origin::Irreplaceable, (0..5000).map(object)));
+    let (heap, charge) = heap_and_charge(|store| {
+        _ = store.put(BlockId::rdd(0, 0), StorageLevel::MEMORY_ONLY, Origin::Irreplaceable, (0..5000).map(object))
+    });
     assert!(heap <= charge && charge < 2 * heap, "{heap} on the heap, {charge} charged");
 }
 

@@ -15,7 +15,11 @@ fn assert_exact(array: impl Array + 'static, ddl: &str) {
     let whole = batch(Arc::new(array));
     let converter = ArrowConverter::new(whole.schema()).unwrap();
     assert_eq!(converter.schema().fields()[0].data_type().to_string(), ddl);
-    for (batch, layout) in [(whole.slice(1, whole.num_rows() - 1), Layout::Spark), (whole.slice(0, 0), Layout::Compact), (whole, Layout::Compact)] {
+    for (batch, layout) in [
+        (whole.slice(1, whole.num_rows() - 1), Layout::Spark),
+        (whole.slice(0, 0), Layout::Compact),
+        (whole, Layout::Compact),
+    ] {
         let mut buffer = vec![0; 1 << 16];
         let mut writer = ChunkWriter::new(&mut buffer, converter.schema(), layout).unwrap();
         writer.push_arrow(&mut converter.rows(&batch).unwrap()).unwrap();
@@ -34,7 +38,10 @@ fn numbers_that_spark_lacks_keep_their_values() {
     assert_exact(UInt16Array::from(vec![0, u16::MAX]), "int");
     assert_exact(UInt32Array::from(vec![0, u32::MAX]), "bigint");
     assert_exact(UInt64Array::from(vec![Some(1), None, Some(u64::MAX)]), "decimal(20,0)");
-    assert_exact(cast(Float32Array::from(vec![-0.0, 65504.0, 6e-8, f32::NAN, f32::INFINITY]), DataType::Float16), "float");
+    assert_exact(
+        cast(Float32Array::from(vec![-0.0, 65504.0, 6e-8, f32::NAN, f32::INFINITY]), DataType::Float16),
+        "float",
+    );
     assert_exact(Decimal32Array::from(vec![-1, 999_999_999]).with_precision_and_scale(9, -2).unwrap(), "decimal(9,0)");
     assert_exact(Decimal64Array::from(vec![None, Some(-5)]).with_precision_and_scale(18, 3).unwrap(), "decimal(18,3)");
     assert_exact(cast(Int64Array::from(vec![i64::MIN, 7]), DataType::Decimal256(38, 4)), "decimal(38,4)");
@@ -53,7 +60,14 @@ fn times_keep_their_unit_and_zone() {
     assert_exact(DurationMillisecondArray::from(vec![-3, 3]), "interval day to second");
     assert_exact(IntervalDayTimeArray::from(vec![None, Some(IntervalDayTime::new(-1, i32::MAX))]), "interval");
     let ddl = "struct<months:int NOT NULL,days:int NOT NULL,nanoseconds:bigint NOT NULL>";
-    assert_exact(IntervalMonthDayNanoArray::from(vec![Some(IntervalMonthDayNano::new(1, 2, 3)), None, Some(IntervalMonthDayNano::MIN)]), ddl);
+    assert_exact(
+        IntervalMonthDayNanoArray::from(vec![
+            Some(IntervalMonthDayNano::new(1, 2, 3)),
+            None,
+            Some(IntervalMonthDayNano::MIN),
+        ]),
+        ddl,
+    );
 }
 
 #[test]
@@ -63,19 +77,33 @@ fn every_form_of_string_and_binary_comes_back_in_that_form() {
     assert_exact(StringViewArray::from(texts()), "string");
     assert_exact(texts().into_iter().collect::<DictionaryArray<Int8Type>>(), "string");
     assert_exact(cast(StringArray::from(texts()), DataType::BinaryView), "binary");
-    assert_exact(FixedSizeBinaryArray::try_from_sparse_iter_with_size([Some(b"ab"), None, Some(b"\0\xff")].into_iter(), 2).unwrap(), "binary");
+    assert_exact(
+        FixedSizeBinaryArray::try_from_sparse_iter_with_size([Some(b"ab"), None, Some(b"\0\xff")].into_iter(), 2)
+            .unwrap(),
+        "binary",
+    );
     assert_exact(texts().into_iter().collect::<RunArray<Int32Type>>(), "string");
 }
 
 #[test]
 fn nested_columns_come_back_with_their_nulls() {
-    let lists = || ListArray::from_iter_primitive::<Int32Type, _, _>([Some(vec![Some(1), None]), None, Some(vec![Some(2), Some(3)])]);
+    let lists = || {
+        ListArray::from_iter_primitive::<Int32Type, _, _>([
+            Some(vec![Some(1), None]),
+            None,
+            Some(vec![Some(2), Some(3)]),
+        ])
+    };
     let element = || Arc::new(Field::new_list_field(DataType::Int32, true));
     assert_exact(lists(), "array<int>");
     assert_exact(cast(lists(), DataType::FixedSizeList(element(), 2)), "array<int>");
     assert_exact(cast(lists(), DataType::ListView(element())), "array<int>");
     let required = Field::new("n", DataType::UInt8, false);
-    let structs = StructArray::new(vec![required].into(), vec![Arc::new(UInt8Array::from(vec![Some(1), None, Some(3)]))], Some(vec![true, false, true].into()));
+    let structs = StructArray::new(
+        vec![required].into(),
+        vec![Arc::new(UInt8Array::from(vec![Some(1), None, Some(3)]))],
+        Some(vec![true, false, true].into()),
+    );
     assert_exact(structs, "struct<n:smallint>");
     let mut maps = MapBuilder::new(None, StringBuilder::new(), Int32Builder::new());
     for (value, is_valid) in [(Some(1), true), (None, true), (None, false)] {
@@ -91,7 +119,9 @@ fn nested_columns_come_back_with_their_nulls() {
 #[test]
 fn what_cannot_be_kept_exactly_is_refused_by_column_name() {
     let schema_of = |data_type| Arc::new(arrow_schema::Schema::new(vec![Field::new("subject", data_type, true)]));
-    let rows_of = |array: ArrayRef| ArrowConverter::new(schema_of(array.data_type().clone())).unwrap().rows(&batch(array)).unwrap_err();
+    let rows_of = |array: ArrayRef| {
+        ArrowConverter::new(schema_of(array.data_type().clone())).unwrap().rows(&batch(array)).unwrap_err()
+    };
     let batch_of = |data_type, value: Value<'_>| {
         let converter = ArrowConverter::new(schema_of(data_type)).unwrap();
         converter.to_batch([RowBuf::new(converter.schema(), Layout::Compact, [value]).unwrap().as_row()]).unwrap_err()
@@ -99,7 +129,11 @@ fn what_cannot_be_kept_exactly_is_refused_by_column_name() {
     let required: Schema = "subject int NOT NULL".parse().unwrap();
     let refusals: [RowError; 9] = [
         ArrowConverter::new(schema_of(DataType::Decimal256(50, 0))).unwrap_err(),
-        ArrowConverter::new(schema_of(DataType::new_list(DataType::Union(UnionFields::empty(), UnionMode::Dense), true))).unwrap_err(),
+        ArrowConverter::new(schema_of(DataType::new_list(
+            DataType::Union(UnionFields::empty(), UnionMode::Dense),
+            true,
+        )))
+        .unwrap_err(),
         rows_of(Arc::new(TimestampSecondArray::from(vec![i64::MAX]))),
         rows_of(Arc::new(Decimal128Array::from(vec![100]).with_precision_and_scale(2, 0).unwrap())),
         batch_of(DataType::Utf8, Value::Bytes(b"\xff")),

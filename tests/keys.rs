@@ -5,7 +5,8 @@ use offheap::row::{KeyColumn, KeyColumns, Layout, RowBuf, Schema, Value};
 fn rows(ddl: &str, values: Vec<Value<'_>>) -> (Schema, Vec<RowBuf>) {
     let schema: Schema = ddl.parse().unwrap();
     let layouts = [Layout::Compact, Layout::Spark].into_iter().cycle();
-    let rows = values.into_iter().zip(layouts).map(|(value, layout)| RowBuf::new(&schema, layout, [value]).unwrap()).collect();
+    let rows =
+        values.into_iter().zip(layouts).map(|(value, layout)| RowBuf::new(&schema, layout, [value]).unwrap()).collect();
     (schema, rows)
 }
 
@@ -14,7 +15,11 @@ fn assert_strictly_ordered(ddl: &str, column: KeyColumn, values: Vec<Value<'_>>)
     let columns = KeyColumns::new(&schema, [column]).unwrap();
     for (i, a) in rows.iter().enumerate() {
         for (j, b) in rows.iter().enumerate() {
-            assert_eq!(columns.key(a.as_row()).unwrap().cmp(&columns.key(b.as_row()).unwrap()), i.cmp(&j), "{a:?} {b:?}");
+            assert_eq!(
+                columns.key(a.as_row()).unwrap().cmp(&columns.key(b.as_row()).unwrap()),
+                i.cmp(&j),
+                "{a:?} {b:?}"
+            );
         }
     }
 }
@@ -32,7 +37,11 @@ fn values_sort_as_in_spark() {
     let floats = [f64::NEG_INFINITY, -1.0, -f64::MIN_POSITIVE, 0.0, 2.0, f64::INFINITY, -f64::NAN];
     assert_strictly_ordered("a double", ascending, floats.map(Value::F64).into());
     assert_strictly_ordered("a string", ascending, ["", "B", "a", "ab", "é"].map(Value::Str).into());
-    assert_strictly_ordered("a decimal(38,0)", ascending, [-1 << 100, -129, -1, 0, 128, 1 << 100].map(Value::Decimal).into());
+    assert_strictly_ordered(
+        "a decimal(38,0)",
+        ascending,
+        [-1 << 100, -129, -1, 0, 128, 1 << 100].map(Value::Decimal).into(),
+    );
     let arrays = [vec![], vec![Value::Null], vec![(-1).into()], vec![(-1).into(), 0.into()], vec![3.into()]];
     assert_strictly_ordered("a array<int>", ascending, arrays.map(Value::Array).into());
 }
@@ -51,7 +60,10 @@ fn zeros_nans_and_nulls_each_group_together_at_any_depth() {
     assert_one_key("a double", vec![0.0.into(), (-0.0).into()]);
     assert_one_key("a float", vec![f32::NAN.into(), f32::from_bits(0xffc0_0001).into()]);
     assert_one_key("a string", vec![Value::Null, Value::Null]);
-    assert_one_key("a array<struct<x:double>>", [0.0, -0.0].map(|zero| Value::Array(vec![Value::Struct(vec![zero.into()])])).into());
+    assert_one_key(
+        "a array<struct<x:double>>",
+        [0.0, -0.0].map(|zero| Value::Array(vec![Value::Struct(vec![zero.into()])])).into(),
+    );
 }
 
 #[test]

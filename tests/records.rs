@@ -2,7 +2,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt::Debug;
 
 use offheap::Record;
-use offheap::row::{Chunk, ChunkWriter, Date, Decimal, Interval, Layout, RowBuf, RowError, Schema, Timestamp, Value, WideDecimal};
+use offheap::row::{
+    Chunk, ChunkWriter, Date, Decimal, Interval, Layout, RowBuf, RowError, Schema, Timestamp, Value, WideDecimal,
+};
 
 #[derive(Record, Debug, PartialEq, Clone)]
 struct Address {
@@ -53,7 +55,9 @@ fn everything(random: &mut fastrand::Rng) -> Everything {
         moment: random.bool().then(|| Timestamp(random.i64(..))),
         span: random.bool().then(|| Interval { months: random.i32(..), days: random.i32(..), micros: random.i64(..) }),
         price: Decimal::from_unscaled(random.i32(..).into()).unwrap(),
-        total: random.bool().then(|| WideDecimal::from_unscaled(i128::from(random.i64(..)) << random.u8(..30)).unwrap()),
+        total: random
+            .bool()
+            .then(|| WideDecimal::from_unscaled(i128::from(random.i64(..)) << random.u8(..30)).unwrap()),
         note: random.bool().then(|| text(random)),
         raw: text(random).into_bytes(),
         tags: (0..random.usize(..70)).map(|_| random.bool().then(|| text(random))).collect(),
@@ -107,7 +111,10 @@ fn a_record_and_its_values_encode_to_the_same_bytes() {
     let values = [Value::Struct(vec!["Oslo".into(), Value::Null]), Value::Array(vec![1.into(), 2.into()])];
     for layout in [Layout::Compact, Layout::Spark] {
         let (mut first, mut second) = ([1; 256], [2; 256]);
-        let (mut typed, mut untyped) = (ChunkWriter::new(&mut first, &schema, layout).unwrap(), ChunkWriter::new(&mut second, &schema, layout).unwrap());
+        let (mut typed, mut untyped) = (
+            ChunkWriter::new(&mut first, &schema, layout).unwrap(),
+            ChunkWriter::new(&mut second, &schema, layout).unwrap(),
+        );
         typed.push_record(&(Address { city: "Oslo".into(), floor: None }, vec![1, 2])).unwrap();
         untyped.push(&values).unwrap();
         assert_eq!(typed.finish().as_bytes(), untyped.finish().as_bytes());

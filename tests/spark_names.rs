@@ -11,13 +11,31 @@ fn recorded(list: &str) -> Vec<Value> {
 fn every_level_parses_in_any_case_to_sparks_flags() {
     for spark in recorded("storageLevels") {
         let (name, flag) = (spark["name"].as_str().unwrap(), |flag: &str| spark[flag].as_bool().unwrap());
-        let flags = (flag("useDisk"), flag("useMemory"), flag("useOffHeap"), flag("deserialized"), spark["replication"].as_u64().unwrap() as u8);
+        let flags = (
+            flag("useDisk"),
+            flag("useMemory"),
+            flag("useOffHeap"),
+            flag("deserialized"),
+            spark["replication"].as_u64().unwrap() as u8,
+        );
         let level: StorageLevel = name.to_lowercase().parse().unwrap();
-        assert_eq!((level.uses_disk(), level.uses_memory(), level.uses_off_heap(), level.is_deserialized(), level.replication()), flags);
+        assert_eq!(
+            (
+                level.uses_disk(),
+                level.uses_memory(),
+                level.uses_off_heap(),
+                level.is_deserialized(),
+                level.replication()
+            ),
+            flags
+        );
         assert_eq!(StorageLevel::new(flags.0, flags.1, flags.2, flags.3, flags.4).unwrap(), level);
         assert_eq!(level.to_string(), name);
     }
-    assert_eq!("Off_Heap_Only".parse::<StorageLevel>().unwrap(), StorageLevel::new(false, true, true, false, 1).unwrap());
+    assert_eq!(
+        "Off_Heap_Only".parse::<StorageLevel>().unwrap(),
+        StorageLevel::new(false, true, true, false, 1).unwrap()
+    );
 }
 
 #[test]
@@ -37,7 +55,9 @@ fn block_ids_print_and_parse_as_sparks() {
             ("RDDBlockId", _) => BlockId::rdd(number("rddId") as u32, number("splitIndex") as u32),
             ("BroadcastBlockId", Some("")) => BlockId::broadcast(number("broadcastId")),
             ("BroadcastBlockId", Some(field)) => DatasetId::broadcast(number("broadcastId")).key(field),
-            ("ShuffleBlockId", _) => BlockId::shuffle(number("shuffleId") as u32, number("mapId"), number("reduceId") as u32),
+            ("ShuffleBlockId", _) => {
+                BlockId::shuffle(number("shuffleId") as u32, number("mapId"), number("reduceId") as u32)
+            }
             ("TaskResultBlockId", _) => BlockId::task_result(number("taskId")),
             _ => continue,
         };

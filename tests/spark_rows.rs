@@ -48,20 +48,26 @@ fn value(json: &'static Json, data_type: &DataType) -> Value<'static> {
         DataType::Int8 => Value::I8(number(json).try_into().unwrap()),
         DataType::Int16 => Value::I16(number(json).try_into().unwrap()),
         DataType::Int32 | DataType::Date | DataType::YearMonthInterval => Value::I32(number(json).try_into().unwrap()),
-        DataType::Int64 | DataType::Timestamp | DataType::TimestampNtz | DataType::Time(_) | DataType::DayTimeInterval => {
-            Value::I64(digits(json).try_into().unwrap())
-        }
+        DataType::Int64
+        | DataType::Timestamp
+        | DataType::TimestampNtz
+        | DataType::Time(_)
+        | DataType::DayTimeInterval => Value::I64(digits(json).try_into().unwrap()),
         DataType::Float32 => Value::F32(f32::from_be_bytes(unhex(json).try_into().unwrap())),
         DataType::Float64 => Value::F64(f64::from_be_bytes(unhex(json).try_into().unwrap())),
         DataType::Decimal(..) => Value::Decimal(digits(json)),
-        DataType::CalendarInterval => {
-            Value::Interval(Interval { months: number(&json[0]) as i32, days: number(&json[1]) as i32, micros: digits(&json[2]) as i64 })
-        }
+        DataType::CalendarInterval => Value::Interval(Interval {
+            months: number(&json[0]) as i32,
+            days: number(&json[1]) as i32,
+            micros: digits(&json[2]) as i64,
+        }),
         DataType::String => Value::Str(json.as_str().unwrap()),
         DataType::Binary => Value::Bytes(unhex(json)),
         DataType::Variant => Value::Variant(Variant { value: unhex(&json[0]), metadata: unhex(&json[1]) }),
         DataType::Array { element, .. } => Value::Array(items().map(|json| value(json, element)).collect()),
-        DataType::Map { key, value: item, .. } => Value::Map(items().map(|pair| (value(&pair[0], key), value(&pair[1], item))).collect()),
+        DataType::Map { key, value: item, .. } => {
+            Value::Map(items().map(|pair| (value(&pair[0], key), value(&pair[1], item))).collect())
+        }
         DataType::Struct(schema) => Value::Struct(fields(json, schema)),
         other => panic!("no vectors of {other}"),
     }
@@ -84,7 +90,8 @@ fn sparks_bytes_decode_at_any_alignment() {
     for Case { name, schema, values, bytes, hash } in cases() {
         for shift in 0..8 {
             let shifted = [&[0; 8][..shift], &bytes].concat();
-            let row = Row::from_unsafe_row(&shifted[shift..], &schema).unwrap_or_else(|error| panic!("{name}: {error}"));
+            let row =
+                Row::from_unsafe_row(&shifted[shift..], &schema).unwrap_or_else(|error| panic!("{name}: {error}"));
             assert_eq!((row.to_values(), row.spark_hash().unwrap()), (values.clone(), hash), "{name}");
         }
     }
@@ -97,7 +104,8 @@ fn copied_rows_come_back_from_a_validated_chunk() {
             let mut buffer = vec![0xaa; 4 * bytes.len() + 256];
             let mut writer = ChunkWriter::new(&mut buffer[1..], &schema, layout).unwrap();
             (0..3).for_each(|_| writer.push(Row::from_unsafe_row(&bytes, &schema).unwrap()).unwrap());
-            let chunk = Chunk::validate(writer.finish().as_bytes(), &schema).unwrap_or_else(|error| panic!("{name}: {error}"));
+            let chunk =
+                Chunk::validate(writer.finish().as_bytes(), &schema).unwrap_or_else(|error| panic!("{name}: {error}"));
             assert_eq!((chunk.len(), chunk.layout()), (3, layout));
             chunk.rows().for_each(|row| assert_eq!(row.to_values(), values, "{name} {layout:?}"));
         }
@@ -112,10 +120,13 @@ fn schemas_print_as_ddl_that_parses_back() {
 }
 
 #[test]
-fn a_changed_row_is_refused_or_reads_safely_and_a_cut_one_is_refused() {
+fn a_changed_row_is_refused_or_reads_safely_and_a_cut_one_never_gives_other_values() {
     let mut random = fastrand::Rng::with_seed(1);
-    for Case { name, schema, bytes, .. } in cases().into_iter().filter(|case| !case.bytes.is_empty()) {
-        assert!(Row::from_unsafe_row(&bytes[..bytes.len() - 8], &schema).is_err(), "{name}");
+    for Case { name, schema, values, bytes, .. } in cases().into_iter().filter(|case| !case.bytes.is_empty()) {
+        // A row may end in room that Spark keeps for a wide decimal or interval, and that no value uses.
+        for cut in (0..bytes.len()).filter_map(|len| Row::from_unsafe_row(&bytes[..len], &schema).ok()) {
+            assert_eq!(cut.to_values(), values, "{name}");
+        }
         for _ in 0..20 {
             let mut changed = bytes.clone();
             changed[random.usize(..bytes.len())] ^= 1 << random.u8(..8);
@@ -140,7 +151,9 @@ fn rows_survive_a_trip_through_arrow() {
         };
         let mut buffer = vec![0; 2 * bytes.len() + 256];
         let mut writer = ChunkWriter::new(&mut buffer, &schema, Layout::Spark).unwrap();
-        writer.push_arrow(&mut converter.rows(&batch.slice(1, 1)).unwrap_or_else(|error| panic!("{name}: {error}"))).unwrap();
+        writer
+            .push_arrow(&mut converter.rows(&batch.slice(1, 1)).unwrap_or_else(|error| panic!("{name}: {error}")))
+            .unwrap();
         assert_eq!(writer.finish().row(0).unwrap().to_values(), values, "{name}");
     }
 }

@@ -194,9 +194,7 @@ pub(crate) fn set_null(bitmap: &mut [u8], index: usize, null: bool) {
 /// The `N` bytes at `offset`.
 #[inline(always)]
 pub(crate) fn bytes_at<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
-    let mut value = [0; N];
-    value.copy_from_slice(&bytes[offset..offset + N]);
-    value
+    bytemuck::pod_read_unaligned(&bytes[offset..offset + N])
 }
 
 #[inline(always)]

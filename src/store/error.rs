@@ -76,4 +76,9 @@ impl Error {
     pub(super) fn of_io(IoFailure(path, cause): IoFailure) -> Self {
         Self::Io { path, cause: Arc::new(cause) }
     }
+
+    /// For the calls that follow a caught panic.
+    pub(super) fn of_panic(block: &BlockId) -> Self {
+        Self::Producer { block: block.clone(), cause: BoxError::from("it panicked").into() }
+    }
 }

@@ -54,7 +54,9 @@ fn no_single_failing_call_loses_a_block_or_leaks() {
         for failing in (0..).step_by(5) {
             let (directory, calls) = (tempfile::tempdir().unwrap(), Arc::new(AtomicUsize::new(0)));
             let counted = Arc::clone(&calls);
-            let store = store(directory.path(), move |_| if counted.fetch_add(1, SeqCst) == failing { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) });
+            let store = store(directory.path(), move |_| {
+                if counted.fetch_add(1, SeqCst) == failing { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
+            });
             let empty_bytes = store.stats().arena_bytes;
             store.put(BlockId::rdd(0, 0), level, Origin::Irreplaceable, items(60)).unwrap();
             for _ in 0..2 {
@@ -98,7 +100,9 @@ fn memory_hits_go_on_while_a_spill_is_stalled() {
     });
     store.put(BlockId::rdd(0, 0), StorageLevel::OFF_HEAP, Origin::Irreplaceable, items(120)).unwrap();
     std::thread::scope(|scope| {
-        scope.spawn(|| store.put(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP, Origin::Irreplaceable, items(120)).unwrap());
+        scope.spawn(|| {
+            store.put(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP, Origin::Irreplaceable, items(120)).unwrap()
+        });
         gate.wait();
         let reader = store.get(&BlockId::rdd(0, 0)).unwrap().unwrap();
         assert_eq!(reader.placement(), Some(Placement::OffHeap));

@@ -130,6 +130,7 @@ impl<'p, C: Codec> Reader<'p, C> {
     /// # Errors
     /// As [`Reader::next_chunk`]. The items visited before an error are right, but are not all.
     #[inline]
+    #[expect(clippy::redundant_closure, reason = "a call through `&mut F` is not always inlined")]
     pub fn for_each(mut self, mut visit: impl FnMut(C::View<'_>)) -> Result<(), Error> {
         while let Some(chunk) = self.next_chunk()? {
             chunk.for_each(
@@ -145,6 +146,7 @@ impl<'p, C: Codec> Reader<'p, C> {
     /// # Errors
     /// Those of `visit` and of [`Reader::next_chunk`].
     #[inline]
+    #[expect(clippy::redundant_closure, reason = "a call through `&mut F` is not always inlined")]
     pub fn try_for_each<E: From<Error>>(
         mut self,
         mut visit: impl FnMut(C::View<'_>) -> Result<(), E>,

@@ -82,12 +82,11 @@ impl Spill {
                 let (stored, packing) = self.compression.pack(&bytes[..len], scratch);
                 self.write_stored(store, stored, packing, fill.items)?;
             }
-            oversized = Vec::new();
-            if let Some(needs @ Needs(len)) = needs
-                && len > chunk
-            {
-                oversized.resize(needs.checked()?.next_multiple_of(ALIGNMENT), 0);
-            }
+            drop(oversized);
+            oversized = match needs {
+                Some(needs @ Needs(len)) if len > chunk => vec![0; needs.checked()?.next_multiple_of(ALIGNMENT)],
+                _ => Vec::new(),
+            };
         }
         Ok(())
     }

@@ -25,8 +25,10 @@ pub(super) struct Stream<'p, C: Codec> {
     /// `None` once it has ended.
     source: Option<BoxedSource<'p, C>>,
     as_objects: bool,
-    /// After a failure or a panic the items that follow cannot be trusted to be the next ones.
+    /// After a failure the items that follow cannot be trusted to be the next ones.
     failure: Option<Error>,
+    /// Nor can they after a panic, which leaves this set.
+    is_advancing: bool,
 }
 
 impl<'p, C: Codec> Stream<'p, C> {
@@ -44,6 +46,7 @@ impl<'p, C: Codec> Stream<'p, C> {
             source,
             as_objects,
             failure: None,
+            is_advancing: false,
         }
     }
 
@@ -65,9 +68,11 @@ impl<'p, C: Codec> Stream<'p, C> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        let cause = Box::<dyn std::error::Error + Send + Sync>::from("it panicked").into();
-        self.failure = Some(Error::Producer { block: self.id().clone(), cause });
+        if std::mem::replace(&mut self.is_advancing, true) {
+            return Err(Error::of_panic(self.id()));
+        }
         let next = self.advance(position);
+        self.is_advancing = false;
         self.failure = next.as_ref().err().cloned();
         next
     }

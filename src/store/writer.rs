@@ -12,12 +12,14 @@ use super::{BlockId, Error, Origin, Pinned, Placement, StorageLevel, Stored};
 /// Writes one block, item by item. Nobody sees the block before [`Writer::finish`].
 ///
 /// Dropping the writer abandons the block, and hands the right to fill it to a waiter. So does any
-/// error, which every later call repeats: a block is never stored with items missing.
+/// error or panic, which every later call repeats: a block is never stored with items missing.
 #[must_use = "the block is stored by `finish`"]
 pub struct Writer<C: Codec> {
     id: BlockId,
     origin: Origin,
     state: State<C>,
+    /// A panic in the caller's iterator leaves this set, and may have lost items.
+    is_draining: bool,
 }
 
 enum State<C: Codec> {
@@ -31,7 +33,7 @@ impl<C: Codec> Writer<C> {
     pub(super) fn new(claim: Claim, codec: C, layout: Layout, level: StorageLevel, origin: Origin) -> Self {
         let id = claim.id.clone();
         let draft = Box::new(Draft::new(&claim.store, id.clone(), codec, layout, level, origin));
-        let mut writer = Self { id, origin, state: State::Open(draft, claim) };
+        let mut writer = Self { id, origin, state: State::Open(draft, claim), is_draining: false };
         if !level.uses_memory() && !level.uses_disk() {
             writer.halt(Halt::NoRoom(Error::Level { level, reason: "keeps nothing" }));
         }
@@ -92,6 +94,7 @@ impl<C: Codec> Writer<C> {
     /// An earlier call failed, or the block is irreplaceable and has no room.
     pub fn finish(self) -> Result<Stored, Error> {
         let (mut draft, claim) = match self.state {
+            State::Open(..) if self.is_draining => return Err(Error::of_panic(&self.id)),
             State::Open(draft, claim) => (draft, claim),
             State::NotKept(reason) => return Ok(Stored::NotKept(reason)),
             State::Failed(error) => return Err(error),
@@ -110,7 +113,12 @@ impl<C: Codec> Writer<C> {
     #[inline]
     fn drain(&mut self, source: &mut impl Source<C>) -> Result<(), Error> {
         if let State::Open(draft, _) = &mut self.state {
-            match draft.drain(source) {
+            let drained = match std::mem::replace(&mut self.is_draining, true) {
+                true => Err(Halt::Failed(Error::of_panic(&self.id))),
+                false => draft.drain(source),
+            };
+            self.is_draining = false;
+            match drained {
                 Ok(()) => return Ok(()),
                 Err(halt) => self.halt(halt),
             }

@@ -22,7 +22,9 @@ fn a_partition_of_ten_budgets_is_computed_once_and_read_whole() {
 #[test]
 fn a_block_of_nine_tenths_of_the_budget_stays_in_memory() {
     let store = Fixture::new(8 * MIB);
-    let stored = store.put(BlockId::rdd(0, 0), StorageLevel::OFF_HEAP, Origin::Recomputable, (0..8 * MIB as i64 / 10).map(|n| n + 1)).unwrap();
+    let stored = store
+        .put(BlockId::rdd(0, 0), StorageLevel::OFF_HEAP, Origin::Recomputable, (0..8 * MIB as i64 / 10).map(|n| n + 1))
+        .unwrap();
     assert_eq!(stored.placement(), Some(Placement::OffHeap));
     assert!(store.status(&BlockId::rdd(0, 0)).unwrap().memory_bytes >= 8 * MIB * 9 / 10);
 }
@@ -35,7 +37,9 @@ fn many_large_writers_at_once_neither_overshoot_nor_deadlock() {
             for thread in 0..32 {
                 let store = &store;
                 let produce = || items(500).inspect(|_| store.assert_within_budget());
-                scope.spawn(move || assert_items(store.get_or_compute(BlockId::rdd(thread % 4, thread), level, produce).unwrap(), 500));
+                scope.spawn(move || {
+                    assert_items(store.get_or_compute(BlockId::rdd(thread % 4, thread), level, produce).unwrap(), 500)
+                });
             }
         });
     }
@@ -61,11 +65,20 @@ fn with_memory_pinned_a_put_spills_or_says_why_not() {
     store.put_items(BlockId::rdd(0, 0), StorageLevel::OFF_HEAP, 1700);
     let pin = store.read(BlockId::rdd(0, 0));
     assert_eq!(store.put_items(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP, 500).placement(), Some(Placement::Disk));
-    assert!(matches!(store.put_items(BlockId::rdd(1, 1), StorageLevel::MEMORY_ONLY, 500), Stored::NotKept(Error::OutOfMemory { .. })));
-    assert!(matches!(store.put(BlockId::rdd(1, 2), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, items(500)), Err(Error::OutOfMemory { .. })));
+    assert!(matches!(
+        store.put_items(BlockId::rdd(1, 1), StorageLevel::MEMORY_ONLY, 500),
+        Stored::NotKept(Error::OutOfMemory { .. })
+    ));
+    assert!(matches!(
+        store.put(BlockId::rdd(1, 2), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, items(500)),
+        Err(Error::OutOfMemory { .. })
+    ));
     assert_eq!(store.placement(BlockId::rdd(0, 0)), Some(Placement::OffHeap));
     drop(pin);
-    assert_eq!(store.put_items(BlockId::rdd(1, 1), StorageLevel::MEMORY_ONLY, 500).placement(), Some(Placement::Deserialized));
+    assert_eq!(
+        store.put_items(BlockId::rdd(1, 1), StorageLevel::MEMORY_ONLY, 500).placement(),
+        Some(Placement::Deserialized)
+    );
 }
 
 #[test]
@@ -83,13 +96,18 @@ fn an_item_past_the_budget_is_a_typed_error_at_every_level() {
 fn an_item_that_was_accepted_can_be_read_back_from_any_level() {
     for level in KEEPING_LEVELS {
         for len in [MIB / 3, MIB * 2 / 3, MIB * 9 / 10] {
-            let store = Fixture::with(BlockManager::builder().memory(MIB).disk_compression(offheap::Compression::Zstd), u64::MAX);
+            let store = Fixture::with(
+                BlockManager::builder().memory(MIB).disk_compression(offheap::Compression::Zstd),
+                u64::MAX,
+            );
             let mut bytes = vec![0_u8; len];
             fastrand::Rng::with_seed(1).fill(&mut bytes[..len / 2]);
             store.put(BlockId::rdd(0, 0), level, Origin::Irreplaceable, [bytes.clone()]).unwrap();
             for _ in 0..2 {
                 let chunk = store.get::<Vec<u8>>(&BlockId::rdd(0, 0)).unwrap().unwrap().next_chunk();
-                assert!(chunk.unwrap_or_else(|error| panic!("{level} {len}: {error}")).unwrap().get(0) == Some(&bytes[..]));
+                assert!(
+                    chunk.unwrap_or_else(|error| panic!("{level} {len}: {error}")).unwrap().get(0) == Some(&bytes[..])
+                );
                 store.put_items(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP_ONLY, 800);
             }
         }
@@ -101,18 +119,34 @@ fn the_arena_cap_leaves_the_rest_to_objects() {
     let store = Fixture::with(BlockManager::builder().memory(8 * MIB).arena_limit(MIB), u64::MAX);
     store.put_items(BlockId::rdd(0, 0), StorageLevel::MEMORY_ONLY, 5000);
     for dataset in 1..10 {
-        assert_eq!(store.put_items(BlockId::rdd(dataset, 0), StorageLevel::OFF_HEAP_ONLY, 300).placement(), Some(Placement::OffHeap));
+        assert_eq!(
+            store.put_items(BlockId::rdd(dataset, 0), StorageLevel::OFF_HEAP_ONLY, 300).placement(),
+            Some(Placement::OffHeap)
+        );
         assert!(store.stats().arena_bytes + store.stats().idle_bytes <= MIB);
     }
-    assert_eq!((store.placement(BlockId::rdd(0, 0)), store.placement(BlockId::rdd(1, 0))), (Some(Placement::Deserialized), None));
+    assert_eq!(
+        (store.placement(BlockId::rdd(0, 0)), store.placement(BlockId::rdd(1, 0))),
+        (Some(Placement::Deserialized), None)
+    );
 }
 
 #[test]
 fn when_bookkeeping_fills_the_budget_the_oldest_files_go() {
     let store = Fixture::new(MIB / 4);
     for number in 0..1000 {
-        assert!(store.blocks(Bytes).put(BlockId::rdd(0, number), StorageLevel::DISK_ONLY, Origin::Recomputable, [b"x"]).unwrap().placement().is_some());
+        assert!(
+            store
+                .blocks(Bytes)
+                .put(BlockId::rdd(0, number), StorageLevel::DISK_ONLY, Origin::Recomputable, [b"x"])
+                .unwrap()
+                .placement()
+                .is_some()
+        );
         store.assert_within_budget();
     }
-    assert_eq!((store.placement(BlockId::rdd(0, 0)), store.placement(BlockId::rdd(0, 900))), (None, Some(Placement::Disk)));
+    assert_eq!(
+        (store.placement(BlockId::rdd(0, 0)), store.placement(BlockId::rdd(0, 900))),
+        (None, Some(Placement::Disk))
+    );
 }

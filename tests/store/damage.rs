@@ -13,16 +13,29 @@ fn flip(path: &Path, tenths: usize) {
     std::fs::write(path, bytes).unwrap();
 }
 
-const DAMAGE: [fn(&Path); 4] =
-    [|path| flip(path, 0), |path| flip(path, 7), |path| std::fs::write(path, "short").unwrap(), |path| std::fs::remove_file(path).unwrap()];
+const DAMAGE: [fn(&Path); 4] = [
+    |path| flip(path, 0),
+    |path| flip(path, 7),
+    |path| std::fs::write(path, "short").unwrap(),
+    |path| std::fs::remove_file(path).unwrap(),
+];
 
 #[test]
 fn a_damaged_file_costs_one_recompute() {
     let levels = KEEPING_LEVELS.into_iter().filter(|level| level.uses_disk());
-    for (level, compression) in levels.zip([Compression::Lz4, Compression::None, Compression::None, Compression::Zstd]) {
+    for (level, compression) in levels.zip([Compression::Lz4, Compression::None, Compression::None, Compression::Zstd])
+    {
         for damage in DAMAGE {
-            let (store, calls) = (Fixture::with(BlockManager::builder().memory(MIB).disk_compression(compression), u64::MAX), Calls::default());
-            let read = || assert_items(store.get_or_compute(BlockId::rdd(0, 0), level, || (calls.next(), items(COUNT)).1).unwrap(), COUNT);
+            let (store, calls) = (
+                Fixture::with(BlockManager::builder().memory(MIB).disk_compression(compression), u64::MAX),
+                Calls::default(),
+            );
+            let read = || {
+                assert_items(
+                    store.get_or_compute(BlockId::rdd(0, 0), level, || (calls.next(), items(COUNT)).1).unwrap(),
+                    COUNT,
+                )
+            };
             read();
             damage(&store.files()[0]);
             read();
@@ -35,7 +48,9 @@ fn a_damaged_file_costs_one_recompute() {
 #[test]
 fn recovery_resumes_from_a_recompute_that_is_not_kept() {
     let store = Fixture::with(BlockManager::builder().memory(MIB), 4_000_000);
-    let read = || assert_items(store.get_or_compute(BlockId::rdd(0, 0), StorageLevel::DISK_ONLY, || items(COUNT)).unwrap(), COUNT);
+    let read = || {
+        assert_items(store.get_or_compute(BlockId::rdd(0, 0), StorageLevel::DISK_ONLY, || items(COUNT)).unwrap(), COUNT)
+    };
     read();
     flip(&store.files()[0], 7);
     // The damaged file still has its share of the quota while it is being read, so the new one overflows.
@@ -53,7 +68,11 @@ fn without_a_producer_damage_is_a_miss_or_an_error_and_never_wrong_items() {
             damage(&store.files()[0]);
             let read = || store.get(&id).and_then(|reader| reader.map(numbers).transpose());
             assert!(matches!(read(), Err(Error::Damaged { .. }) | Ok(None)));
-            assert!(if origin == Origin::Recomputable { matches!(read(), Ok(None)) } else { matches!(read(), Err(Error::Damaged { .. })) });
+            assert!(if origin == Origin::Recomputable {
+                matches!(read(), Ok(None))
+            } else {
+                matches!(read(), Err(Error::Damaged { .. }))
+            });
         }
     }
 }
@@ -62,7 +81,9 @@ fn without_a_producer_damage_is_a_miss_or_an_error_and_never_wrong_items() {
 fn another_blocks_file_is_damage() {
     let store = Fixture::new(MIB);
     for number in 0..2 {
-        store.put(BlockId::rdd(0, number), StorageLevel::DISK_ONLY, Origin::Irreplaceable, [item(number.into())]).unwrap();
+        store
+            .put(BlockId::rdd(0, number), StorageLevel::DISK_ONLY, Origin::Irreplaceable, [item(number.into())])
+            .unwrap();
     }
     let mut files = store.files();
     files.sort();

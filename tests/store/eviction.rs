@@ -27,7 +27,10 @@ fn a_looping_scan_hits_under_sparks_rule_and_a_shifting_hot_set_under_plain_lru(
     let hits = |eviction, partitions: &[u32]| {
         let store = Fixture::with(BlockManager::builder().memory(2 * MIB).eviction(eviction), 0);
         for &partition in partitions {
-            assert_items(store.get_or_compute(BlockId::rdd(0, partition), StorageLevel::OFF_HEAP_ONLY, || items(THIRD)).unwrap(), THIRD);
+            assert_items(
+                store.get_or_compute(BlockId::rdd(0, partition), StorageLevel::OFF_HEAP_ONLY, || items(THIRD)).unwrap(),
+                THIRD,
+            );
         }
         store.stats().memory_hits
     };
@@ -67,7 +70,12 @@ fn a_block_that_cannot_be_promoted_whole_evicts_nothing() {
 
 #[test]
 fn an_irreplaceable_block_survives_any_pressure() {
-    for (level, quota) in [(StorageLevel::MEMORY_ONLY, u64::MAX), (StorageLevel::OFF_HEAP, u64::MAX), (StorageLevel::OFF_HEAP, 0), (StorageLevel::DISK_ONLY, 2 << 20)] {
+    for (level, quota) in [
+        (StorageLevel::MEMORY_ONLY, u64::MAX),
+        (StorageLevel::OFF_HEAP, u64::MAX),
+        (StorageLevel::OFF_HEAP, 0),
+        (StorageLevel::DISK_ONLY, 2 << 20),
+    ] {
         let store = Fixture::with(BlockManager::builder().memory(2 * MIB).eviction(Eviction::Lru), quota);
         store.put(BlockId::key("only copy"), level, Origin::Irreplaceable, items(1000)).unwrap();
         for (dataset, level) in KEEPING_LEVELS.into_iter().enumerate() {
@@ -84,7 +92,10 @@ fn at_the_quota_recomputable_files_go_in_lru_order() {
     drop(store.read(BlockId::rdd(0, 0)));
     store.put_items(BlockId::rdd(3, 0), StorageLevel::DISK_ONLY, THIRD);
     assert_eq!(stored(&store, 0..4), [0, 2, 3]);
-    assert!(matches!(store.put_items(BlockId::rdd(4, 0), StorageLevel::DISK_ONLY, 3000), Stored::NotKept(Error::DiskQuota { .. })));
+    assert!(matches!(
+        store.put_items(BlockId::rdd(4, 0), StorageLevel::DISK_ONLY, 3000),
+        Stored::NotKept(Error::DiskQuota { .. })
+    ));
     assert_eq!(store.stats().disk_failures, 1);
     assert!(store.files().iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() <= store.stats().disk_bytes);
 }

@@ -23,10 +23,16 @@ fn many_threads_compute_a_block_once_and_a_failed_filler_hands_over() {
         start.wait();
         store.try_get_or_compute(BlockId::rdd(0, 0), LEVEL, produce).map(|reader| assert_items(reader, 500))
     };
-    let outcomes: Vec<_> = std::thread::scope(|scope| (0..64).map(|_| scope.spawn(read)).collect::<Vec<_>>().into_iter().map(|thread| thread.join()).collect());
+    let outcomes: Vec<_> = std::thread::scope(|scope| {
+        (0..64).map(|_| scope.spawn(read)).collect::<Vec<_>>().into_iter().map(|thread| thread.join()).collect()
+    });
     assert_eq!(calls.total(), 3);
     assert_eq!(outcomes.iter().filter(|outcome| matches!(outcome, Ok(Ok(())))).count(), 62);
-    assert!(outcomes.iter().any(|outcome| matches!(outcome, Ok(Err(Error::Producer { cause, .. })) if cause.to_string() == "first")));
+    assert!(
+        outcomes
+            .iter()
+            .any(|outcome| matches!(outcome, Ok(Err(Error::Producer { cause, .. })) if cause.to_string() == "first"))
+    );
 }
 
 #[test]
@@ -45,12 +51,20 @@ fn a_producer_that_fails_half_way_leaves_nothing_and_its_stream_stays_failed() {
 fn a_writer_that_a_panic_went_through_stores_nothing() {
     let store = Fixture::new(MIB);
     let mut writer = store.blocks(Records::new()).writer(BlockId::rdd(0, 0), LEVEL, Origin::Irreplaceable).unwrap();
-    assert!(catch_unwind(AssertUnwindSafe(|| writer.extend(items(10).inspect(|item| assert!(item.number < 5))))).is_err());
+    assert!(
+        catch_unwind(AssertUnwindSafe(|| writer.extend(items(10).inspect(|item| assert!(item.number < 5))))).is_err()
+    );
     assert!(writer.finish().is_err());
     store.assert_empty();
 }
 
-fn needs(store: &BlockManager, block: u32, level: StorageLevel, other: u32, both_started: Option<&Barrier>) -> Result<(), Error> {
+fn needs(
+    store: &BlockManager,
+    block: u32,
+    level: StorageLevel,
+    other: u32,
+    both_started: Option<&Barrier>,
+) -> Result<(), Error> {
     let produce = || {
         both_started.map(Barrier::wait);
         needs(store, other, level, block, None).map(|()| [Ok(1)])
@@ -63,7 +77,13 @@ fn a_cycle_is_an_error_on_one_thread_across_threads_and_in_a_pool() {
     let store = Fixture::new(4 * MIB);
     let is_cycle = |outcome| matches!(outcome, Err(Error::Cycle { .. }));
     assert!(is_cycle(needs(&store, 0, LEVEL, 0, None)) && is_cycle(needs(&store, 0, StorageLevel::NONE, 1, None)));
-    assert!(rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap().install(|| is_cycle(needs(&store, 0, LEVEL, 1, None))));
+    assert!(
+        rayon::ThreadPoolBuilder::new()
+            .num_threads(1)
+            .build()
+            .unwrap()
+            .install(|| is_cycle(needs(&store, 0, LEVEL, 1, None)))
+    );
     let both_started = Barrier::new(2);
     std::thread::scope(|scope| {
         scope.spawn(|| assert!(is_cycle(needs(&store, 0, LEVEL, 1, Some(&both_started)))));
@@ -78,7 +98,11 @@ fn rayon_tasks_whose_producers_use_the_pool_do_not_deadlock() {
     for _ in 0..20 {
         let store = Fixture::new(4 * MIB);
         let produce = || (0..200).into_par_iter().map(item).collect::<Vec<_>>();
-        pool.install(|| (0..64).into_par_iter().for_each(|task| assert_items(store.get_or_compute(BlockId::rdd(0, task % 2), LEVEL, produce).unwrap(), 200)));
+        pool.install(|| {
+            (0..64).into_par_iter().for_each(|task| {
+                assert_items(store.get_or_compute(BlockId::rdd(0, task % 2), LEVEL, produce).unwrap(), 200)
+            })
+        });
         assert_eq!(store.stats().blocks, 2);
     }
 }
@@ -94,12 +118,18 @@ fn a_waiter_can_be_awaited_and_is_woken_when_the_filler_finishes_or_is_dropped()
     let store = Fixture::new(MIB);
     let lookup = || store.blocks(Records::<Item>::new()).lookup(&BlockId::rdd(0, 0), LEVEL).unwrap();
     for finishes in [false, true] {
-        let (Lookup::Fill(mut filler), Lookup::Wait(waiter)) = (lookup(), lookup()) else { panic!("not one filler and one waiter") };
+        let (Lookup::Fill(mut filler), Lookup::Wait(waiter)) = (lookup(), lookup()) else {
+            panic!("not one filler and one waiter")
+        };
         let (wakes, mut waiter) = (Arc::new(Wakes(Calls::default())), pin!(waiter));
         let waker = Waker::from(Arc::clone(&wakes));
         assert!(waiter.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
         filler.extend(items(3)).unwrap();
-        if finishes { _ = filler.finish().unwrap() } else { drop(filler) }
+        if finishes {
+            _ = filler.finish().unwrap()
+        } else {
+            drop(filler)
+        }
         assert!(wakes.0.total() == 1 && waiter.poll(&mut Context::from_waker(&waker)).is_ready());
     }
     assert!(matches!(lookup(), Lookup::Hit(_)));
@@ -108,7 +138,8 @@ fn a_waiter_can_be_awaited_and_is_woken_when_the_filler_finishes_or_is_dropped()
 #[test]
 fn a_block_removed_or_replaced_while_being_filled_does_not_come_back() {
     let (store, id) = (Fixture::new(MIB), BlockId::rdd(0, 0));
-    let reader = store.get_or_compute(id.clone(), LEVEL, || (store.remove_dataset(id.dataset().unwrap()), items(5)).1).unwrap();
+    let reader =
+        store.get_or_compute(id.clone(), LEVEL, || (store.remove_dataset(id.dataset().unwrap()), items(5)).1).unwrap();
     assert_items(reader, 5);
     store.assert_empty();
     let mut slow = store.blocks(Records::new()).writer(id.clone(), LEVEL, Origin::Irreplaceable).unwrap();
@@ -125,12 +156,16 @@ fn a_victims_destructor_may_use_the_store() {
     struct Noisy(i32);
     impl Drop for Noisy {
         fn drop(&mut self) {
-            STORE.get().unwrap().put(BlockId::key("farewell"), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, [1]).unwrap();
+            let store = STORE.get().unwrap();
+            // Memory is full at this moment, so the put need not be kept, but it must return.
+            store.put(BlockId::key("farewell"), StorageLevel::OFF_HEAP_ONLY, Origin::Recomputable, [1]).unwrap();
+            assert!(store.remove(&BlockId::key("companion")));
         }
     }
     let store = STORE.get_or_init(|| BlockManager::builder().memory(MIB).build().unwrap());
+    store.put(BlockId::key("companion"), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, [1]).unwrap();
     store.put(BlockId::rdd(0, 0), StorageLevel::MEMORY_ONLY, Origin::Recomputable, [Noisy(1)]).unwrap();
     store.put(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP_ONLY, Origin::Recomputable, items(500)).unwrap();
     store.put(BlockId::rdd(2, 0), StorageLevel::OFF_HEAP_ONLY, Origin::Recomputable, items(500)).unwrap();
-    assert!(store.status(&BlockId::key("farewell")).is_some());
+    assert!(store.status(&BlockId::key("companion")).is_none());
 }

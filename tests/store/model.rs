@@ -28,7 +28,8 @@ fn exercise(store: &Fixture, seed: u64, thread: u32) {
         match random.u8(..10) {
             0..3 => {
                 // Few enough in memory alone that reads always have room.
-                let origin = if level.uses_disk() && random.u8(..4) == 0 { Origin::Irreplaceable } else { Origin::Recomputable };
+                let origin =
+                    if level.uses_disk() && random.u8(..4) == 0 { Origin::Irreplaceable } else { Origin::Recomputable };
                 match store.put(id.clone(), level, origin, contents(version)) {
                     Ok(stored) if stored.placement().is_some() => _ = model.insert(id, (version, origin)),
                     Ok(_) | Err(Error::DiskQuota { .. }) => _ = model.remove(&id),
@@ -57,8 +58,12 @@ fn exercise(store: &Fixture, seed: u64, thread: u32) {
 #[test]
 fn blocks_hold_what_was_last_put_and_nothing_leaks() {
     for seed in 0..8 {
-        let builder = BlockManager::builder().memory(2 * MIB).eviction([Eviction::Lru, Eviction::LruOfOtherDatasets][seed % 2]);
-        let store = Fixture::with(builder.disk_compression([Compression::None, Compression::Lz4, Compression::Zstd][seed % 3]), [u64::MAX, 1 << 20][seed / 2 % 2]);
+        let builder =
+            BlockManager::builder().memory(2 * MIB).eviction([Eviction::Lru, Eviction::LruOfOtherDatasets][seed % 2]);
+        let store = Fixture::with(
+            builder.disk_compression([Compression::None, Compression::Lz4, Compression::Zstd][seed % 3]),
+            [u64::MAX, 1 << 20][seed / 2 % 2],
+        );
         std::thread::scope(|scope| {
             for thread in 0..[1, 4][seed / 4] {
                 let store = &store;

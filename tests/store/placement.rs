@@ -8,13 +8,25 @@ use crate::support::*;
 fn each_level_places_a_block_as_it_says_and_reads_it_back() {
     use Placement::*;
     let store = Fixture::new(16 * MIB);
-    for (level, placement) in KEEPING_LEVELS.into_iter().zip([Deserialized, Serialized, OffHeap, Deserialized, Serialized, OffHeap, Disk]) {
+    for (level, placement) in
+        KEEPING_LEVELS.into_iter().zip([Deserialized, Serialized, OffHeap, Deserialized, Serialized, OffHeap, Disk])
+    {
         for (layout, count) in [(Layout::Compact, 1000), (Layout::Spark, 1000), (Layout::Compact, 0)] {
             let id = BlockId::rdd(1, 0);
-            let stored = store.blocks(Records::new()).layout(layout).put(id.clone(), level, Origin::Irreplaceable, items(count)).unwrap();
+            let stored = store
+                .blocks(Records::new())
+                .layout(layout)
+                .put(id.clone(), level, Origin::Irreplaceable, items(count))
+                .unwrap();
             let status = store.status(&id).unwrap();
-            assert_eq!((stored.placement(), status.placement, status.level, status.items), (Some(placement), placement, level, count as u64));
-            assert_eq!(store.read(id.clone()).next_chunk().unwrap().is_some_and(|chunk| chunk.objects().is_some()), placement == Deserialized && count > 0);
+            assert_eq!(
+                (stored.placement(), status.placement, status.level, status.items),
+                (Some(placement), placement, level, count as u64)
+            );
+            assert_eq!(
+                store.read(id.clone()).next_chunk().unwrap().is_some_and(|chunk| chunk.objects().is_some()),
+                placement == Deserialized && count > 0
+            );
             assert_items(store.read(id.clone()), count);
             assert!(store.remove(&id) && !store.remove(&id));
             store.assert_empty();
@@ -25,7 +37,10 @@ fn each_level_places_a_block_as_it_says_and_reads_it_back() {
 #[test]
 fn compression_shrinks_serialized_blocks_and_files() {
     for (compression, is_smaller) in [(Compression::None, false), (Compression::Lz4, true), (Compression::Zstd, true)] {
-        let store = Fixture::with(BlockManager::builder().memory(16 * MIB).memory_compression(compression).disk_compression(compression), u64::MAX);
+        let store = Fixture::with(
+            BlockManager::builder().memory(16 * MIB).memory_compression(compression).disk_compression(compression),
+            u64::MAX,
+        );
         for level in [StorageLevel::MEMORY_ONLY_SER, StorageLevel::DISK_ONLY] {
             store.put_items(BlockId::rdd(0, 0), level, 1000);
             let status = store.status(&BlockId::rdd(0, 0)).unwrap();
@@ -39,8 +54,16 @@ fn compression_shrinks_serialized_blocks_and_files() {
 fn a_level_that_cannot_be_honoured_is_an_error_even_on_a_hit() {
     let store = BlockManager::builder().memory(MIB).build().unwrap();
     store.put(BlockId::rdd(0, 0), StorageLevel::MEMORY_ONLY, Origin::Recomputable, items(1)).unwrap();
-    for (level, cause) in [(StorageLevel::OFF_HEAP, "no directory"), ("memory_only_2".parse().unwrap(), "several copies")] {
-        assert!(store.put(BlockId::rdd(0, 0), level, Origin::Recomputable, items(1)).unwrap_err().to_string().contains(cause));
+    for (level, cause) in
+        [(StorageLevel::OFF_HEAP, "no directory"), ("memory_only_2".parse().unwrap(), "several copies")]
+    {
+        assert!(
+            store
+                .put(BlockId::rdd(0, 0), level, Origin::Recomputable, items(1))
+                .unwrap_err()
+                .to_string()
+                .contains(cause)
+        );
         assert!(matches!(store.get_or_compute(BlockId::rdd(0, 0), level, || items(1)), Err(Error::Level { .. })));
     }
     assert!(store.status(&BlockId::rdd(0, 0)).is_some());
@@ -51,7 +74,8 @@ fn a_level_that_cannot_be_honoured_is_an_error_even_on_a_hit() {
 fn level_none_keeps_nothing() {
     let (store, calls) = (Fixture::new(MIB), Calls::default());
     for _ in 0..2 {
-        let reader = store.get_or_compute(BlockId::rdd(0, 0), StorageLevel::NONE, || (calls.next(), items(3000)).1).unwrap();
+        let reader =
+            store.get_or_compute(BlockId::rdd(0, 0), StorageLevel::NONE, || (calls.next(), items(3000)).1).unwrap();
         assert_items(reader, 3000);
     }
     assert_eq!(calls.total(), 2);
@@ -86,7 +110,8 @@ fn a_cursor_seeks_to_any_item_and_moves_between_threads() {
 fn a_streaming_put_is_invisible_until_finished_and_gone_if_dropped() {
     let (store, id) = (Fixture::new(MIB), BlockId::key("log"));
     for finishes in [true, false] {
-        let mut writer = store.blocks(Records::new()).writer(id.clone(), StorageLevel::OFF_HEAP, Origin::Irreplaceable).unwrap();
+        let mut writer =
+            store.blocks(Records::new()).writer(id.clone(), StorageLevel::OFF_HEAP, Origin::Irreplaceable).unwrap();
         items(2000).for_each(|item| writer.push(item).unwrap());
         assert!(store.get::<Item>(&id).unwrap().is_none());
         if finishes {
@@ -100,9 +125,19 @@ fn a_streaming_put_is_invisible_until_finished_and_gone_if_dropped() {
 #[test]
 fn removing_a_dataset_removes_its_blocks_alone() {
     let store = Fixture::new(4 * MIB);
-    let ids = [BlockId::rdd(1, 0), BlockId::rdd(2, 0), BlockId::rdd(2, 9), BlockId::rdd(3, 0), BlockId::shuffle(2, 0, 0), BlockId::key("rdd_2")];
+    let ids = [
+        BlockId::rdd(1, 0),
+        BlockId::rdd(2, 0),
+        BlockId::rdd(2, 9),
+        BlockId::rdd(3, 0),
+        BlockId::shuffle(2, 0, 0),
+        BlockId::key("rdd_2"),
+    ];
     ids.iter().zip(KEEPING_LEVELS.iter().rev()).for_each(|(id, level)| _ = store.put_items(id.clone(), *level, 5));
-    assert_eq!(store.dataset_status(&DatasetId::rdd(2)).iter().map(|(id, _)| id.partition()).collect::<Vec<_>>(), [Some(0), Some(9)]);
+    assert_eq!(
+        store.dataset_status(&DatasetId::rdd(2)).iter().map(|(id, _)| id.partition()).collect::<Vec<_>>(),
+        [Some(0), Some(9)]
+    );
     assert_eq!(store.remove_dataset(&DatasetId::rdd(2)), 2);
     assert_eq!(ids.map(|id| store.status(&id).is_some()), [true, false, false, true, true, true]);
 }
@@ -125,7 +160,10 @@ fn files_are_private_and_go_with_the_last_handle() {
     let store = Fixture::new(MIB);
     store.put_items(BlockId::rdd(0, 0), StorageLevel::DISK_ONLY, 10);
     let (file, reader) = (store.files().remove(0), store.read(BlockId::rdd(0, 0)));
-    assert_eq!([&file, file.parent().unwrap()].map(|path| path.metadata().unwrap().permissions().mode() & 0o777), [0o600, 0o700]);
+    assert_eq!(
+        [&file, file.parent().unwrap()].map(|path| path.metadata().unwrap().permissions().mode() & 0o777),
+        [0o600, 0o700]
+    );
     let Fixture { store, directory, .. } = store;
     drop(store);
     assert_items(reader, 10);

@@ -103,7 +103,10 @@ impl Fixture {
 
     pub fn files(&self) -> Vec<PathBuf> {
         let list = |path| std::fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path());
-        list(self.directory.path().to_owned()).flat_map(list).filter(|path| path.extension().unwrap() == "spill").collect()
+        list(self.directory.path().to_owned())
+            .flat_map(list)
+            .filter(|path| path.extension().unwrap() == "spill")
+            .collect()
     }
 
     #[track_caller]

@@ -7,6 +7,7 @@ mod levels;
 mod lineitem;
 mod report;
 mod scan;
+mod tpch;
 mod worker;
 
 use std::process::ExitCode;

@@ -1,47 +1,15 @@
-//! The timed work: sum every number, and the length and last byte of every string.
+//! The timed work on rows of any schema: sum every number, and the length and last byte of every string.
 
 use offheap::Pinned;
-use offheap::codec::{Records, Rows};
+use offheap::codec::Rows;
 use offheap::row::{Array, Cell, DataType, FromCell, Interval, Map, Row, Variant};
 
-use crate::lineitem::LineItem;
-
-/// One sum for fields and for accessors, so that objects and rows do the same work.
-macro_rules! sum_line_item {
-    ($item:ident $($call:tt)?) => {{
-        let integers = $item.l_orderkey$($call)? + $item.l_partkey$($call)? + $item.l_suppkey$($call)? + i64::from($item.l_linenumber$($call)?);
-        let decimals = $item.l_quantity$($call)?.unscaled()
-            + $item.l_extendedprice$($call)?.unscaled()
-            + $item.l_discount$($call)?.unscaled()
-            + $item.l_tax$($call)?.unscaled();
-        let dates = $item.l_shipdate$($call)?.0 + $item.l_commitdate$($call)?.0 + $item.l_receiptdate$($call)?.0;
-        let strings = ends($item.l_returnflag$($call)?.as_bytes())
-            + ends($item.l_linestatus$($call)?.as_bytes())
-            + ends($item.l_shipinstruct$($call)?.as_bytes())
-            + ends($item.l_shipmode$($call)?.as_bytes())
-            + ends($item.l_comment$($call)?.as_bytes());
-        (integers + decimals + i64::from(dates)) as u64 + strings
-    }};
-}
-
-pub fn line_items(chunk: &Pinned<Records<LineItem>>) -> u64 {
-    let mut sum: u64 = 0;
-    match chunk.objects() {
-        Some(items) => items.iter().for_each(|item: &LineItem| sum = sum.wrapping_add(sum_line_item!(item))),
-        None => chunk.for_each(|item| sum = sum.wrapping_add(sum_line_item!(item()))),
-    }
-    sum
-}
+use crate::tpch::ends;
 
 pub fn rows(chunk: &Pinned<Rows>) -> u64 {
     let mut sum: u64 = 0;
     chunk.for_each(|row| sum = sum.wrapping_add(sum_all(row.cells())));
     sum
-}
-
-#[inline(always)]
-fn ends(bytes: &[u8]) -> u64 {
-    bytes.len() as u64 + u64::from(bytes.last().copied().unwrap_or(0))
 }
 
 #[inline(always)]

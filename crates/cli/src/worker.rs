@@ -10,7 +10,7 @@ use offheap::{Error, StorageLevel};
 
 use crate::job::{Figures, Input, Job, Message};
 use crate::levels::INTERRUPTED;
-use crate::{lineitem, scan};
+use crate::{scan, tpch};
 
 /// Before this is set, the store's folder may lack the marker by which it is cleared.
 static STORE_IS_BUILT: OnceLock<()> = OnceLock::new();
@@ -49,16 +49,11 @@ fn measure(job: &Job, level: StorageLevel) -> Result<Result<Measurement, Error>>
     let schema = job.input.schema()?;
     Ok(match &job.input {
         Input::Lineitem(lineitem) if lineitem.has_all_columns() => {
-            lineitem::prepare();
-            trial.run(
-                Records::new(),
-                level,
-                |partition| Ok::<_, Error>(lineitem.items(partition).map(Ok)),
-                scan::line_items,
-            )
+            tpch::prepare();
+            trial.run(Records::new(), level, |partition| Ok::<_, Error>(lineitem.items(partition).map(Ok)), tpch::sum)
         }
         Input::Lineitem(lineitem) => {
-            lineitem::prepare();
+            tpch::prepare();
             trial.run(Rows::new(&schema), level, |partition| lineitem.rows(partition, &schema), scan::rows)
         }
         Input::File(file) => {

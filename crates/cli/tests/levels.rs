@@ -66,33 +66,60 @@ fn files() -> TempDir {
     create("parts/_SUCCESS");
     arrow_csv::WriterBuilder::new().with_null("NA".into()).build(create("table.csv")).write(&whole).unwrap();
     arrow_csv::WriterBuilder::new().with_delimiter(b'\t').build(create("table.tsv")).write(&whole).unwrap();
-    arrow_json::WriterBuilder::new().with_explicit_nulls(true).build::<_, arrow_json::writer::LineDelimited>(create("table.jsonl")).write(&whole).unwrap();
+    arrow_json::WriterBuilder::new()
+        .with_explicit_nulls(true)
+        .build::<_, arrow_json::writer::LineDelimited>(create("table.jsonl"))
+        .write(&whole)
+        .unwrap();
     let mut file = arrow_ipc::writer::FileWriter::try_new(create("table.arrow"), &whole.schema()).unwrap();
     (0..10).for_each(|part| file.write(&whole.slice(300 * part, 300)).unwrap());
     file.finish().unwrap();
     let with_dictionary = |batch: RecordBatch| {
         let names: DictionaryArray<Int32Type> = arrow_array::cast::as_string_array(batch.column(1)).iter().collect();
-        RecordBatch::try_from_iter([("id", batch.column(0).clone()), ("name", Arc::new(names)), ("price", batch.column(2).clone())]).unwrap()
+        RecordBatch::try_from_iter([
+            ("id", batch.column(0).clone()),
+            ("name", Arc::new(names)),
+            ("price", batch.column(2).clone()),
+        ])
+        .unwrap()
     };
-    let mut stream = arrow_ipc::writer::StreamWriter::try_new(create("table.arrows"), &with_dictionary(whole.clone()).schema()).unwrap();
+    let mut stream =
+        arrow_ipc::writer::StreamWriter::try_new(create("table.arrows"), &with_dictionary(whole.clone()).schema())
+            .unwrap();
     (0..10).for_each(|part| stream.write(&with_dictionary(whole.slice(300 * part, 300))).unwrap());
     stream.finish().unwrap();
     folder
 }
 
-const FILES: [&str; 8] = ["one_group.parquet", "groups.PARQUET", "parts", "table.csv", "table.tsv", "table.jsonl", "table.arrow", "table.arrows"];
+const FILES: [&str; 8] = [
+    "one_group.parquet",
+    "groups.PARQUET",
+    "parts",
+    "table.csv",
+    "table.tsv",
+    "table.jsonl",
+    "table.arrow",
+    "table.arrows",
+];
 
 #[test]
 fn every_format_gives_the_same_values_however_it_is_cut() {
     let folder = files();
-    let (whole, part) = (contents(&folder, "table.csv --partitions 1"), contents(&folder, "table.csv --sample 1234 --columns price,id"));
+    let (whole, part) = (
+        contents(&folder, "table.csv --partitions 1"),
+        contents(&folder, "table.csv --sample 1234 --columns price,id"),
+    );
     let columns = json!([{"name": "id", "type": "bigint", "nulls": 300}, {"name": "name", "type": "string", "nulls": 600}, {"name": "price", "type": "double", "nulls": 0}]);
     assert_eq!((&whole[0], &whole[1]), (&json!(3000), &columns));
     assert_eq!((&part[0], &part[1][0]["name"]), (&json!(1234), &json!("price")));
     for file in FILES {
         assert_eq!(contents(&folder, &format!("{file} --partitions 7 --layout spark")), whole, "{file}");
         assert_eq!(contents(&folder, &format!("{file} --sample 1234 --columns price,id")), part, "{file}");
-        assert_eq!(report(&folder, &format!("{file} --partitions 7 --levels none"))["levels"][0]["recomputes"], 7, "{file}");
+        assert_eq!(
+            report(&folder, &format!("{file} --partitions 7 --levels none"))["levels"][0]["recomputes"],
+            7,
+            "{file}"
+        );
     }
 }
 
@@ -104,7 +131,9 @@ fn the_digest_tells_values_apart_and_ignores_row_order() {
         contents(&folder, "t.csv")[2].clone()
     };
     assert_eq!(digest("a,b\n1,2\n3,4\n"), digest("\u{feff}a,b\r\n3,4\r\n\r\n1,2"));
-    ["a,b\n1,4\n3,2\n", "a,b\n2,1\n3,4\n", "a,b\n1,2\n3,\n"].iter().for_each(|other| assert_ne!(digest("a,b\n1,2\n3,4\n"), digest(other)));
+    ["a,b\n1,4\n3,2\n", "a,b\n2,1\n3,4\n", "a,b\n1,2\n3,\n"]
+        .iter()
+        .for_each(|other| assert_ne!(digest("a,b\n1,2\n3,4\n"), digest(other)));
 }
 
 #[test]
@@ -118,9 +147,17 @@ fn lineitem_larger_than_the_budget_finishes_at_every_level() {
         let (name, number) = (level["level"].as_str().unwrap(), |field: &str| level[field].as_f64().unwrap());
         let uses_disk = name.contains("DISK") || name == "OFF_HEAP";
         assert_eq!(level["digest"], levels[0]["digest"]);
-        assert_eq!([number("recomputes") == 0.0, number("fraction_cached") == 1.0, number("disk_bytes") > 0.0], [uses_disk; 3], "{level}");
+        assert_eq!(
+            [number("recomputes") == 0.0, number("fraction_cached") == 1.0, number("disk_bytes") > 0.0],
+            [uses_disk; 3],
+            "{level}"
+        );
         assert_eq!(number("hits") + number("recomputes"), 20.0);
-        assert!(number("memory_bytes") <= f64::from(1 << 20) && number("fill_seconds") > 0.0 && number("scan_seconds") > 0.0);
+        assert!(
+            number("memory_bytes") <= f64::from(1 << 20)
+                && number("fill_seconds") > 0.0
+                && number("scan_seconds") > 0.0
+        );
     }
     assert_eq!(spill_entries(&folder), 0);
     assert_eq!(contents(&folder, "--sample 100 --columns l_comment,l_tax")[0], 100);
@@ -132,7 +169,10 @@ fn a_level_that_fails_is_a_row_with_its_reason() {
     let output = run(&folder, "--scale 0.001 --levels disk_only,memory_only --disk-quota 100KB");
     let table = String::from_utf8(output.stdout).unwrap();
     assert!(!output.status.success());
-    assert!(table.lines().any(|line| line.starts_with("DISK_ONLY ") && line.contains("failed") && line.contains("quota")), "{table}");
+    assert!(
+        table.lines().any(|line| line.starts_with("DISK_ONLY ") && line.contains("failed") && line.contains("quota")),
+        "{table}"
+    );
     assert!(table.lines().any(|line| line.starts_with("MEMORY_ONLY ") && line.contains("100%")), "{table}");
 }
 

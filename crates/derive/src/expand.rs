@@ -17,7 +17,7 @@ pub(crate) fn record(record: &Record<'_>) -> TokenStream {
 
 /// The struct's generics, with every type parameter and field required to be a record.
 ///
-/// A field that is not one is then reported once, at the field, and not at each of its uses.
+/// A struct with no parameters gets no bounds, so that a wrong field is reported at the field.
 fn bounded(record: &Record<'_>) -> Generics {
     let mut generics = record.generics.clone();
     let parameters: Vec<Ident> = generics.type_params().map(|parameter| parameter.ident.clone()).collect();
@@ -25,7 +25,7 @@ fn bounded(record: &Record<'_>) -> Generics {
     for parameter in &parameters {
         predicates.push(parse_quote!(#parameter: ::offheap::Record));
     }
-    for field in &record.fields {
+    for field in record.fields.iter().filter(|_| !record.generics.params.is_empty()) {
         let rust_type = field.rust_type;
         predicates.push(parse_quote!(#rust_type: ::offheap::Record));
     }

@@ -20,9 +20,11 @@ enum Form {
 pub struct RawView<'a, T> {
     start: NonNull<u8>,
     form: Form,
-    // Invariant in `T`, because a subtype of `T` may be a different record.
-    borrow: PhantomData<(&'a T, fn(T))>,
+    borrow: PhantomData<InvariantRef<'a, T>>,
 }
+
+/// Invariant in `T`, because a subtype of `T` may be a different record.
+type InvariantRef<'a, T> = (&'a T, fn(T));
 
 impl<T> Clone for RawView<'_, T> {
     fn clone(&self) -> Self {

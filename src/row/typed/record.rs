@@ -22,6 +22,12 @@ use super::RawView;
 /// | a derived struct `Name` | `struct` | `NameView`, with a method for each field |
 ///
 /// A struct or tuple is a row of its fields. Any other type is a row of one column, `value`.
+/// A field of a type that is not listed does not compile:
+///
+/// ```compile_fail,E0277
+/// #[derive(offheap::Record)]
+/// struct Job { timeout: std::time::Duration }
+/// ```
 ///
 /// # Safety
 /// Do not implement this by hand: its hidden items are not a stable interface, and readers trust
