@@ -64,3 +64,12 @@ pub mod __derive {
         Element, NotNull, RawView, RecordDatum, depth_around, schema_of, struct_len, write_struct,
     };
 }
+
+/// Makes the manual's programs tests.
+#[cfg(all(doctest, feature = "store"))]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
+    #[doc = include_str!("../docs/embedding.md")]
+    mod embedding {}
+}
