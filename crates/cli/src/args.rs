@@ -5,7 +5,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use offheap::StorageLevel;
 use serde::{Deserialize, Serialize};
 
-use crate::input::Format;
+use crate::input::{Decimals, Format};
 
 #[derive(Parser)]
 #[command(name = "offheap", version, about = "Tools for the offheap block store")]
@@ -78,12 +78,24 @@ pub struct LevelsArgs {
     /// What FILE is [default: by its extension]
     #[arg(long, value_enum, requires = "file")]
     pub format: Option<Format>,
-    /// The character between the fields of a CSV file, or "tab"
+    /// The character between the fields of a CSV file, or "tab" [default: found from the file]
     #[arg(long, value_name = "CHAR", requires = "file", value_parser = delimiter)]
     pub delimiter: Option<u8>,
     /// What stands for null in a CSV file, besides an empty field
     #[arg(long, value_name = "A,B", value_delimiter = ',', default_value = "NA,NULL")]
     pub null: Vec<String>,
+    /// The line of a CSV file that names its columns [default: the first below any title]
+    #[arg(long, value_name = "N", requires = "file", value_parser = value_parser!(u64).range(1..))]
+    pub header_line: Option<u64>,
+    /// The mark before the fraction of a CSV file's numbers [default: the one that fits]
+    #[arg(long, value_enum, requires = "file")]
+    pub decimals: Option<Decimals>,
+    /// How a CSV file's dates are written, such as %d/%m/%Y [default: the one way that fits]
+    #[arg(long, value_name = "FORMAT", requires = "file")]
+    pub date_format: Option<String>,
+    /// Columns of a CSV or JSON Lines file to read as text
+    #[arg(long, value_name = "A,B", value_delimiter = ',', requires = "file")]
+    pub text: Vec<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]

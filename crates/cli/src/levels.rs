@@ -14,7 +14,7 @@ use crate::args::LevelsArgs;
 use crate::input::FileInput;
 use crate::job::{Input, Job, Message};
 use crate::lineitem::Lineitem;
-use crate::report::Report;
+use crate::report::{Report, one_line};
 
 /// The exit status that shells give a command ended by Ctrl-C.
 pub const INTERRUPTED: i32 = 130;
@@ -45,6 +45,9 @@ pub fn run(args: &LevelsArgs) -> Result<()> {
         }
     }
     bar.finish_and_clear();
+    if let Input::File(file) = &job.input {
+        file.notes.iter().for_each(|note| eprintln!("offheap: {}", one_line(&format!("{}: {note}", file.name))));
+    }
     match writeln!(io::stdout(), "{}", if args.json { report.json()? } else { report.text() }) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("cannot print the report"),
         _ => report.verdict(),

@@ -20,6 +20,8 @@ const PARTITION_BYTES: u64 = 16 << 20;
 #[derive(Serialize, Deserialize)]
 pub struct FileInput {
     pub name: String,
+    /// What was assumed in reading it.
+    pub notes: Vec<String>,
     reader: Reader,
     /// All the file's columns.
     schema: SchemaRef,
@@ -32,7 +34,10 @@ enum Reader {
     Parquet,
     Ipc(ipc::Framing),
     Csv(csv::Dialect),
-    Json,
+    /// Numbers may be read as text only if the user asked for some column to be.
+    Json {
+        coerces: bool,
+    },
 }
 
 pub fn default_partitions(bytes: u64) -> u32 {
@@ -59,13 +64,14 @@ impl FileInput {
 
     fn read_through(path: &Path, name: String, args: &LevelsArgs) -> Result<Self> {
         let (metadata, limit) = (path.metadata()?, args.sample.unwrap_or(u64::MAX));
+        let mut notes = Vec::new();
         let (reader, outlines) = if metadata.is_dir() {
             ensure!(args.format.is_none_or(|format| format == Format::Parquet), "only Parquet is read from a folder");
             (Reader::Parquet, parquet::outline_folder(path, limit)?)
         } else {
             ensure!(metadata.is_file(), "it is not a regular file, and partitions must be read more than once");
             ensure!(metadata.len() > 0, "the file is empty");
-            let (reader, outline) = outline_file(path, args, limit)?;
+            let (reader, outline) = outline_file(path, args, limit, &mut notes)?;
             (reader, vec![(path.into(), outline)])
         };
         let count = args
@@ -81,7 +87,7 @@ impl FileInput {
             &schema.fields().iter().map(|field| field.name().as_str()).collect::<Vec<_>>(),
             &args.columns,
         )?;
-        let input = Self { name, reader, schema, columns, partitions: outline::partition(&files, count) };
+        let input = Self { name, notes, reader, schema, columns, partitions: outline::partition(&files, count) };
         input.converter().map_err(|error| anyhow!("{error}; leave it out with --columns"))?;
         Ok(input)
     }
@@ -135,23 +141,22 @@ impl FileInput {
         match &self.reader {
             Reader::Parquet => parquet::open(piece, columns),
             Reader::Ipc(framing) => ipc::open(piece, columns, framing),
-            Reader::Csv(dialect) => csv::open(piece, &self.schema, columns, dialect),
-            Reader::Json => json::open(piece, &self.schema, columns),
+            Reader::Csv(dialect) => dialect.open(piece, &self.schema, columns),
+            Reader::Json { coerces } => json::open(piece, &self.schema, columns, *coerces),
         }
     }
 }
 
-fn outline_file(path: &Path, args: &LevelsArgs, limit: u64) -> Result<(Reader, Outline)> {
+fn outline_file(path: &Path, args: &LevelsArgs, limit: u64, notes: &mut Vec<String>) -> Result<(Reader, Outline)> {
     let format = args.format.map_or_else(|| Format::of(path), Ok)?;
     Ok(match format {
         Format::Parquet => (Reader::Parquet, parquet::outline(path, limit)?),
         Format::Arrow => ipc::outline(path, limit)
             .map(|(framing, outline)| (Reader::Ipc(framing), outline))
             .context("as Arrow IPC")?,
-        Format::Jsonl => (Reader::Json, json::outline(path, limit)?),
+        Format::Jsonl => (Reader::Json { coerces: !args.text.is_empty() }, json::outline(path, limit, &args.text)?),
         Format::Csv | Format::Tsv => {
-            let dialect = csv::Dialect::new(format, args);
-            let outline = csv::outline(path, &dialect, limit)?;
+            let (dialect, outline) = csv::outline(path, format, args, notes)?;
             (Reader::Csv(dialect), outline)
         }
     })

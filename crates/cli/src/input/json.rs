@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use arrow_schema::SchemaRef;
+use arrow_schema::{ArrowError, SchemaRef};
 use serde_json::Value;
 
 use super::outline::{Outline, Piece, TextMarks};
@@ -15,7 +15,7 @@ use super::{BATCH_ROWS, Batches};
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// Types are inferred from every row that will be read.
-pub(super) fn outline(path: &Path, limit: u64) -> Result<Outline> {
+pub(super) fn outline(path: &Path, limit: u64, texts: &[String]) -> Result<Outline> {
     let mut file = BufReader::new(File::open(path)?);
     let (mut marks, mut line, mut number, mut end) = (TextMarks::new(), String::new(), 0, 0);
     let mut next_object = || -> Result<Option<Value>> {
@@ -29,13 +29,20 @@ pub(super) fn outline(path: &Path, limit: u64) -> Result<Outline> {
             let text = if number == 1 { line.trim_start_matches(BYTE_ORDER_MARK) } else { &line };
             if !text.trim_ascii().is_empty() {
                 marks.add_row(end - text.len() as u64);
-                return match serde_json::from_str(text) {
-                    Ok(object @ Value::Object(_)) => Ok(Some(object)),
+                return match serde_json::from_str(text.trim_ascii_end()) {
+                    Ok(Value::Object(mut object)) => {
+                        for name in texts {
+                            if let Some(value @ (Value::Number(_) | Value::Bool(_))) = object.get_mut(name) {
+                                *value = Value::String(String::new());
+                            }
+                        }
+                        Ok(Some(Value::Object(object)))
+                    }
                     Ok(_) => bail!("line {number} is not an object; JSON Lines has one object on each line"),
-                    Err(error) => bail!(
-                        "line {number} is not a whole JSON object, as JSON Lines needs (at column {})",
-                        error.column()
-                    ),
+                    Err(error) => {
+                        let cause = error.to_string().replace(" at line 1 ", " at ");
+                        bail!("line {number} is not one whole JSON object, as JSON Lines needs: {cause}")
+                    }
                 };
             }
         }
@@ -49,8 +56,14 @@ pub(super) fn outline(path: &Path, limit: u64) -> Result<Outline> {
     Ok(marks.finish(schema?, end))
 }
 
-pub(super) fn open(piece: &Piece, schema: &SchemaRef, columns: &[usize]) -> Result<Batches> {
-    // A column of both numbers and text is inferred as text, and its numbers must be read as such.
-    let reader = arrow_json::ReaderBuilder::new(Arc::new(schema.project(columns)?)).with_coerce_primitive(true);
-    Ok(Box::new(reader.with_batch_size(BATCH_ROWS).build(piece.bytes()?)?))
+pub(super) fn open(piece: &Piece, schema: &SchemaRef, columns: &[usize], coerces: bool) -> Result<Batches> {
+    let reader = arrow_json::ReaderBuilder::new(Arc::new(schema.project(columns)?)).with_coerce_primitive(coerces);
+    // A column of both numbers and text is inferred as text, and fails here.
+    let advise = |error| match error {
+        ArrowError::JsonError(cause) if cause.contains("expected string") => {
+            ArrowError::JsonError(format!("{cause}; it mixes text with other values, so name it with --text"))
+        }
+        other => other,
+    };
+    Ok(Box::new(reader.with_batch_size(BATCH_ROWS).build(piece.bytes()?)?.map(move |batch| batch.map_err(advise))))
 }

@@ -8,6 +8,7 @@ mod json;
 mod outline;
 mod parquet;
 
+pub use csv::Decimals;
 pub use file::{FileInput, choose_columns, default_partitions};
 pub use format::Format;
 

@@ -18,7 +18,7 @@ pub(super) struct Mark {
     pub(super) position: u64,
 }
 
-pub(super) struct Outline {
+pub struct Outline {
     pub(super) schema: Schema,
     /// From the first row to just past the last.
     pub(super) marks: Vec<Mark>,
@@ -28,7 +28,7 @@ pub(super) struct Outline {
 
 /// A run of one file's rows.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Piece {
+pub struct Piece {
     /// Not a `PathBuf`, which JSON holds only if it is UTF-8.
     pub(super) path: OsString,
     pub(super) span: Range<Mark>,

@@ -1,3 +1,5 @@
+mod saved_files;
+
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::{Command, Output, Stdio};

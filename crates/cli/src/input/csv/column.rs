@@ -1,0 +1,81 @@
+//! Settles a column's type from all its values, or says why it cannot.
+
+use anyhow::{Result, bail};
+use arrow_schema::DataType;
+
+use super::spelling::{Decimals, Notation, Spelling};
+
+/// No number or date is longer, so most text is passed over at once.
+const LONGEST_TYPED: usize = 64;
+
+pub(super) struct Column<'a> {
+    candidates: &'a [Spelling],
+    /// Those that read every value so far.
+    possible: Vec<&'a Spelling>,
+    values: u64,
+    /// Values that no candidate reads.
+    texts: u64,
+    /// The line and value that best show why the column is not simply of one type.
+    witness: (u64, String),
+}
+
+impl<'a> Column<'a> {
+    pub(super) fn new(candidates: &'a [Spelling]) -> Self {
+        Self { candidates, possible: candidates.iter().collect(), values: 0, texts: 0, witness: Default::default() }
+    }
+
+    /// Takes a value that is not null.
+    pub(super) fn add(&mut self, line: u64, value: &str) {
+        self.values += 1;
+        let before = self.possible.len();
+        self.possible.retain(|spelling| spelling.reads(value));
+        let is_first_text = self.possible.is_empty() && !self.is_typed(value) && {
+            self.texts += 1;
+            self.texts == 1
+        };
+        if is_first_text || self.possible.len() < before {
+            self.witness = (line, value.chars().take(LONGEST_TYPED).collect());
+        }
+    }
+
+    fn is_typed(&self, value: &str) -> bool {
+        value.len() <= LONGEST_TYPED && self.candidates.iter().any(|spelling| spelling.reads(value))
+    }
+
+    /// With `commas_are_likely`, `1.234` may well be a whole number.
+    pub(super) fn settle(&self, name: &str, commas_are_likely: bool, notes: &mut Vec<String>) -> Result<Spelling> {
+        let (line, value) = &self.witness;
+        let Some(&first) = self.possible.first() else {
+            if 2 * self.texts > self.values {
+                return Ok(Spelling::plain(DataType::Utf8));
+            }
+            bail!(
+                "line {line}: `{value}` does not fit the other values of column `{name}`; \
+                 name it with --null if it means missing, or keep the column as text with --text"
+            );
+        };
+        if self.values == 0 {
+            return Ok(Spelling::plain(DataType::Null));
+        }
+        let rival = self.possible.iter().find(|other| match first.notation {
+            Notation::Plain => {
+                commas_are_likely
+                    && first.data_type == DataType::Float64
+                    && other.notation == Notation::Number(Decimals::Comma)
+            }
+            _ => other.notation != first.notation && other.notation != Notation::Plain,
+        });
+        if let Some(rival) = rival {
+            let (one, other) = (first.notation.flag(), rival.notation.flag());
+            bail!("line {line}: `{value}` in column `{name}` can be read in two ways; add {one} or {other}");
+        }
+        match first {
+            Spelling { data_type: DataType::Utf8, .. } => {
+                notes.push(format!("column `{name}` is text, because no number holds all its digits as they are"));
+            }
+            Spelling { notation: Notation::Plain, .. } => {}
+            Spelling { notation, .. } => notes.push(format!("column `{name}` is read as with {}", notation.flag())),
+        }
+        Ok(first.clone())
+    }
+}

@@ -1,0 +1,63 @@
+//! Finds the delimiter and the header row.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Result, anyhow, bail};
+use csv::{Reader, ReaderBuilder, StringRecord};
+
+const DELIMITERS: &[u8] = b",;\t|";
+const SNIFFED_BYTES: u64 = 64 << 10;
+const MOST_TITLE_ROWS: usize = 20;
+
+pub(super) fn records<R: Read>(source: R, delimiter: u8) -> Reader<R> {
+    ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(source)
+}
+
+pub(super) fn filled_fields(record: &StringRecord) -> usize {
+    record.iter().filter(|field| !field.trim().is_empty()).count()
+}
+
+/// The line that a record starts on. The reader's position is before any empty lines that it skips.
+pub(super) fn line_of<R: Read>(record: &StringRecord, reader: &Reader<R>) -> u64 {
+    let before = record.position().map_or(0, csv::Position::line);
+    let inside = record.as_slice().bytes().filter(|&byte| byte == b'\n').count() as u64;
+    before.max(reader.position().line().saturating_sub(inside + 1))
+}
+
+pub(super) fn explain(error: csv::Error) -> anyhow::Error {
+    match error.kind() {
+        csv::ErrorKind::Utf8 { pos, .. } => {
+            anyhow!("line {} is not UTF-8; save the file as UTF-8", pos.as_ref().map_or(0, csv::Position::line))
+        }
+        _ => error.into(),
+    }
+}
+
+/// `usual` is the extension's delimiter, which a first line that has it and not the other settles.
+pub(super) fn sniff_delimiter(path: &Path, usual: u8) -> Result<u8> {
+    let mut start = Vec::new();
+    File::open(path)?.take(SNIFFED_BYTES).read_to_end(&mut start)?;
+    let first_line = start.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let sniffed = csv_nose::Sniffer::new().sniff_bytes(&start).map_or(usual, |found| found.dialect.delimiter);
+    let is_doubtful = first_line.contains(&usual) && !first_line.contains(&sniffed);
+    Ok(if DELIMITERS.contains(&sniffed) && !is_doubtful { sniffed } else { usual })
+}
+
+/// How many records lie above the header. A title is a row with only its first field filled.
+pub(super) fn count_titles(path: &Path, delimiter: u8) -> Result<usize> {
+    let is_title = |record: &StringRecord| record.iter().skip(1).all(|field| field.trim().is_empty());
+    let rows: Vec<StringRecord> =
+        records(File::open(path)?, delimiter).into_records().take(MOST_TITLE_ROWS).map_while(Result::ok).collect();
+    // If the first wide row is the last, it is more likely a stray one in a file of one column.
+    Ok(rows.iter().position(|row| !is_title(row)).filter(|position| position + 1 < rows.len()).unwrap_or(0))
+}
+
+pub(super) fn refuse_undivided(header: &StringRecord) -> Result<()> {
+    if let Some(other) = header[0].bytes().find(|byte| DELIMITERS.contains(byte)).filter(|_| header.len() == 1) {
+        let other = if other == b'\t' { "tab".to_owned() } else { format!("'{}'", char::from(other)) };
+        bail!("its header is one column with {other} in it; if that separates the fields, add --delimiter {other}");
+    }
+    Ok(())
+}
