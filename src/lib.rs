@@ -61,7 +61,7 @@ pub mod __derive {
     pub use crate::row::encode::Sink;
     pub use crate::row::layout::{Place, Slot};
     pub use crate::row::typed::{
-        Element, NotNull, RawView, RecordDatum, depth_around, schema_of, struct_len, write_struct,
+        Element, NotNull, RawView, RecordDatum, depth_around, holds_struct, schema_of, struct_len, write_struct,
     };
 }
 

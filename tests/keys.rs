@@ -81,3 +81,16 @@ fn a_map_cannot_be_a_key() {
     let schema = "tags array<map<int,int>>".parse().unwrap();
     assert!(KeyColumns::new(&schema, [0]).unwrap_err().to_string().contains("`tags`"));
 }
+
+#[test]
+fn equal_bytes_of_types_that_mean_other_things_are_not_equal_keys() {
+    let are_equal = |left: &str, right: &str, value: Value<'_>| {
+        let schemas = [left, right].map(|data_type| format!("a {data_type}").parse::<Schema>().unwrap());
+        let rows = schemas.each_ref().map(|schema| RowBuf::new(schema, Layout::Compact, [value.clone()]).unwrap());
+        let keys = schemas.each_ref().map(|schema| KeyColumns::new(schema, [0]).unwrap());
+        keys[0].key(rows[0].as_row()) == keys[1].key(rows[1].as_row())
+    };
+    assert!(are_equal("decimal(5,2)", "decimal(30,2)", Value::Decimal(150)));
+    assert!(!are_equal("decimal(5,2)", "decimal(5,0)", Value::Decimal(150)));
+    assert!(!are_equal("date", "int", Value::I32(3)));
+}

@@ -181,3 +181,16 @@ fn bad_ddl_is_refused_with_its_position_or_column() {
 fn misuse_is_a_clear_compile_error() {
     trybuild::TestCases::new().compile_fail("tests/compile_errors/*.rs");
 }
+
+#[test]
+fn numbers_outside_a_narrower_rust_type_are_refused() {
+    type Wide = (i16, Vec<Option<(i64,)>>);
+    let reads_narrow = |row: Wide| {
+        let (schema, mut buffer) = (Wide::schema(), [0; 256]);
+        let mut writer = ChunkWriter::new(&mut buffer, &schema, Layout::Compact).unwrap();
+        writer.push_record(&row).unwrap();
+        writer.finish().records::<(u8, Vec<Option<(u32,)>>)>().is_ok()
+    };
+    assert!(reads_narrow((255, vec![None, Some((1 << 31,))])));
+    assert!(!reads_narrow((256, vec![])) && !reads_narrow((0, vec![None, Some((-1,))])));
+}

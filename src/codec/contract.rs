@@ -82,7 +82,7 @@ pub enum ItemError {
 pub(crate) struct Kind {
     codec: TypeId,
     name: &'static str,
-    schema: Option<Schema>,
+    pub(crate) schema: Option<Schema>,
     pub(crate) layout: Layout,
 }
 

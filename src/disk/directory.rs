@@ -19,7 +19,10 @@ pub(super) struct Directory {
 
 impl Directory {
     pub(super) fn create(parent: &Path) -> io::Result<Self> {
-        fs::create_dir_all(parent)?;
+        fs::create_dir_all(parent).map_err(|error| match error.kind() {
+            io::ErrorKind::AlreadyExists => io::ErrorKind::NotADirectory.into(),
+            _ => error,
+        })?;
         for entry in fs::read_dir(parent)?.flatten() {
             let is_directory = entry.file_type().is_ok_and(|kind| kind.is_dir());
             if is_directory && entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()) {

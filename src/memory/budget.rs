@@ -69,7 +69,12 @@ impl Budget {
     }
 
     pub(crate) fn bookkeeping(&self, bytes: usize) -> Result<Loan, Shortfall> {
-        self.arena.lend_leaving(bytes, self.unused(self.reserve / 3 * 2, 0), false)
+        self.arena.lend_leaving(bytes, self.unused(self.transit_share(), 0), false)
+    }
+
+    /// Whether chunks in transit hold room that bookkeeping can have once they are back.
+    pub(crate) fn transit_is_past_its_share(&self) -> bool {
+        self.in_transit.load(Ordering::Relaxed) > self.transit_share()
     }
 
     pub(crate) fn transit_buffer(&self, len: usize) -> Result<InTransit<Buffer>, Shortfall> {
@@ -90,6 +95,10 @@ impl Budget {
             Ok(buffer) => Workspace::Own(buffer),
             Err(_) => Workspace::Shared(self.last_workspace.lock().unwrap_or_else(PoisonError::into_inner)),
         }
+    }
+
+    fn transit_share(&self) -> usize {
+        self.reserve / 3 * 2
     }
 
     /// What buffers in transit leave of `reserve`, not counting `leaving` bytes of them.

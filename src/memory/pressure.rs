@@ -38,16 +38,18 @@ pub(crate) fn with_eviction<T>(
 /// up in the end, because the caller itself may hold the pins that it is waiting for.
 pub(crate) fn wait_for<T>(budget: &Budget, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     let started = Instant::now();
-    let (mut progressed, mut releases) = (started, budget.arena.releases());
+    let mut progressed = started;
     let mut pause = Duration::from_micros(50);
     loop {
         if let Some(granted) = attempt() {
             return Some(granted);
         }
+        // Taken now, so that what the attempt itself took and freed does not pass for progress.
+        let releases = budget.arena.releases();
         std::thread::sleep(pause);
         pause = (pause * 2).min(Duration::from_millis(5));
         if budget.arena.releases() != releases {
-            (progressed, releases) = (Instant::now(), budget.arena.releases());
+            progressed = Instant::now();
         }
         if progressed.elapsed() > PATIENCE || started.elapsed() > LONGEST_WAIT {
             return None;

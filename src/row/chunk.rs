@@ -214,11 +214,16 @@ impl<'a> Chunk<'a> {
     /// The same rows as views of `T`, whose accessors check nothing further.
     ///
     /// # Errors
-    /// The schema is not `T`'s, or a string is not UTF-8.
+    /// The schema is not `T`'s, a string is not UTF-8, or a number is outside a field's range, as a
+    /// negative `bigint` is for a `u32`.
     pub fn records<T: Record>(self) -> Result<RecordChunk<'a, T>, RowError> {
         T::schema().require(self.schema)?;
         if !self.all_utf8 {
             return Err(RowError::NotUtf8);
+        }
+        if let Some(index) = self.rows().position(|row| !T::holds_columns(row.cells())) {
+            let reason = "a number is outside the range of its Rust type";
+            return Err(RowError::Malformed { place: format!("row {index}"), reason });
         }
         Ok(RecordChunk { chunk: self, record: PhantomData })
     }

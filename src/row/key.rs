@@ -95,7 +95,7 @@ fn is_ordered(data_type: &DataType) -> bool {
 ///
 /// Keys compare across layouts, and across schemas if their columns have the same types and
 /// directions, as the two sides of a join do. Values are not converted: an `int` never equals a
-/// `bigint`, and decimals must share a scale.
+/// `bigint` or a `date`, nor a decimal one of another scale.
 #[derive(Debug, Clone, Copy)]
 pub struct Key<'a> {
     columns: &'a [KeyColumn],
@@ -149,6 +149,20 @@ fn float_rank(value: f64) -> i64 {
     }
 }
 
+/// Tells apart types whose equal bytes are different values.
+#[inline]
+fn meaning(data_type: &DataType) -> (Physical, u8) {
+    let within_physical = match data_type {
+        DataType::Decimal(_, scale) => *scale,
+        DataType::Date | DataType::Timestamp | DataType::Binary => 1,
+        DataType::YearMonthInterval | DataType::DayTimeInterval => 2,
+        DataType::TimestampNtz => 3,
+        DataType::Time(_) => 4,
+        _ => 0,
+    };
+    (data_type.physical(), within_physical)
+}
+
 fn compare(left: Cell<'_>, right: Cell<'_>) -> Ordering {
     match (comparable(left), comparable(right)) {
         (Comparable::Null, Comparable::Null) => Ordering::Equal,
@@ -166,7 +180,7 @@ fn compare(left: Cell<'_>, right: Cell<'_>) -> Ordering {
                 }
             }
         }
-        (a, b) => left.data_type().physical().cmp(&right.data_type().physical()).then(a.cmp(&b)),
+        (a, b) => meaning(left.data_type()).cmp(&meaning(right.data_type())).then(a.cmp(&b)),
     }
 }
 

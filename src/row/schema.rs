@@ -16,6 +16,8 @@ pub const MAX_FIELDS: usize = 1 << 18;
 ///
 /// A schema comes from [`Schema::builder`], from Spark DDL through [`str::parse`], or from
 /// [`Record::schema`](super::Record::schema). It prints as DDL.
+///
+/// The DDL is a column list, such as `id bigint NOT NULL, tags map<string,int>`, without collations.
 #[derive(Clone)]
 pub struct Schema(Arc<Inner>);
 
@@ -85,6 +87,21 @@ impl Schema {
     #[inline]
     pub(crate) fn geometry(&self) -> Geometry {
         self.0.geometry
+    }
+
+    /// The memory that it keeps alive, a little overstated.
+    #[cfg(feature = "store")]
+    pub(crate) fn heap_bytes(&self) -> usize {
+        fn nested(data_type: &DataType) -> usize {
+            match data_type {
+                DataType::Array { element, .. } => 64 + nested(element),
+                DataType::Map { key, value, .. } => 128 + nested(key) + nested(value),
+                DataType::Struct(schema) => schema.heap_bytes(),
+                _ => 0,
+            }
+        }
+        let own = |field: &Field| 2 * size_of::<Field>() + size_of::<Place>() + field.name().len() + 32;
+        256 + self.fields().iter().map(|field| own(field) + nested(field.data_type())).sum::<usize>()
     }
 
     #[inline]

@@ -59,7 +59,8 @@ impl<'s, C: Codec> Blocks<'s, C> {
         Self { layout, ..self }
     }
 
-    /// Stores a block, and says where it went. Any older version is gone, whatever the outcome.
+    /// Stores a block, and says where it went. Unless the level itself is refused, any older version
+    /// is gone, whatever the outcome.
     ///
     /// # Errors
     /// An item cannot be encoded or is too large, or the block is irreplaceable and has no room.
@@ -166,6 +167,7 @@ impl<'s, C: Codec> Blocks<'s, C> {
 
     /// Gives a whole dataset one producer, which [`Blocks::get`] uses on a miss. It replaces any
     /// earlier one, and lasts until [`BlockManager::unregister`](super::BlockManager::unregister).
+    /// A producer that holds a clone of the store keeps the store, and its files, alive until then.
     ///
     /// # Errors
     /// The store cannot honour the level.

@@ -93,6 +93,7 @@ impl Builder {
             catalog: Mutex::new(Catalog::new(index_writer)),
             eviction_ended: Default::default(),
             producers: Default::default(),
+            schemas: Default::default(),
             budget,
             disk: self
                 .disk

@@ -15,6 +15,7 @@ use super::flight::Flight;
 use super::id::Member;
 use super::index::IndexWriter;
 use super::lru::{self, Lru};
+use super::schemas::SharedSchema;
 use super::{BlockId, BlockStatus, DatasetId, Origin, Placement, Stats, StorageLevel};
 
 pub(super) struct Catalog {
@@ -49,6 +50,7 @@ pub(super) struct Entry {
     /// The stamp that each tier's queue has it under, if it may be evicted from that tier.
     pub(super) queued: [Option<u64>; 2],
     pub(super) charge: Arc<Loan>,
+    pub(super) _schema: Option<Arc<SharedSchema>>,
 }
 
 #[derive(Default)]

@@ -7,6 +7,7 @@ use crate::arena::Loan;
 use crate::codec::objects::{AnySegment, Object};
 use crate::codec::{Codec, Kind};
 use crate::disk::{Compression, packed_bound};
+use crate::memory::InTransit;
 use crate::row::Layout;
 use crate::row::table::HEADER;
 
@@ -15,6 +16,7 @@ use super::catalog::Entry;
 use super::flight::Claim;
 use super::index::Index;
 use super::packer::{Loose, LooseData, Packer, Want};
+use super::schemas::SharedSchema;
 use super::shared::Store;
 use super::source::Source;
 use super::spill::Spill;
@@ -23,6 +25,8 @@ use super::{BlockId, Error, Origin, Placement, StorageLevel, lru};
 pub(super) struct Draft<C: Codec> {
     pub(super) store: Arc<Store>,
     pub(super) packer: Packer<C>,
+    kind: Kind,
+    schema: Option<Arc<SharedSchema>>,
     level: StorageLevel,
     origin: Origin,
     /// `None` once the block is going to disk.
@@ -62,6 +66,8 @@ impl<C: Codec> Draft<C> {
     ) -> Self {
         Self {
             store: Arc::clone(store),
+            kind: Kind::of(&codec, layout),
+            schema: None,
             packer: Packer::new(id, codec, layout),
             level,
             origin,
@@ -74,8 +80,9 @@ impl<C: Codec> Draft<C> {
         }
     }
 
-    pub(super) fn in_memory_only(self) -> Self {
-        Self { may_spill: false, ..self }
+    /// For a block of this kind that is on disk already.
+    pub(super) fn promoting(self, kind: Kind) -> Self {
+        Self { may_spill: false, kind, ..self }
     }
 
     pub(super) fn takes_objects(&self) -> bool {
@@ -97,6 +104,11 @@ impl<C: Codec> Draft<C> {
     /// Publishes the block, and says whether its claim still stood. Errors are for lack of room.
     pub(super) fn commit(&mut self, claim: &Claim) -> Result<(Copy, bool), Error> {
         self.keep_open_part()?;
+        if let Some(schema) = &mut self.kind.schema {
+            let shared =
+                self.store.schemas.share(schema, |bytes| self.store.bookkeeping(&claim.id, self.origin, bytes))?;
+            *schema = self.schema.insert(shared).schema.clone();
+        }
         // The catalog and the index each keep the names alive, and are gone at different times.
         let entry_bytes = Entry::BYTES + claim.id.name_bytes();
         let (copy, mut charge, index_charge) = match self.finish_in_memory(entry_bytes) {
@@ -114,7 +126,7 @@ impl<C: Codec> Draft<C> {
         let charge = self
             .store
             .with_room(id, || self.store.budget.cache_loan(Index::BYTES_PER_BLOCK + id.name_bytes() + extra_bytes))?;
-        Some((Arc::new(Body::new(self.kind(), placement, std::mem::take(&mut self.parts).into())), charge))
+        Some((Arc::new(Body::new(self.kind.clone(), placement, std::mem::take(&mut self.parts).into())), charge))
     }
 
     pub(super) fn keep_open_part(&mut self) -> Result<(), Error> {
@@ -123,7 +135,8 @@ impl<C: Codec> Draft<C> {
             && self.store.packs_in_memory(self.level)
         {
             let mut workspace = self.store.budget.workspace(packed_bound(*len));
-            let (stored, packed) = self.store.memory_compression.pack(&buffer[..*len], workspace.bytes());
+            let compression = self.store.compression_for(self.store.memory_compression, *len);
+            let (stored, packed) = compression.pack(&buffer[..*len], workspace.bytes());
             if packed.compression != Compression::None {
                 (*len, *packing) = (stored.len(), packed);
                 // Making room may need the shared workspace, so it cannot be held meanwhile.
@@ -135,10 +148,19 @@ impl<C: Codec> Draft<C> {
 
     /// Finds a place for a part: in memory, or else on disk after all the parts before it.
     pub(super) fn keep(&mut self, loose: Loose) -> Result<(), Error> {
+        let (mut frames, mut oversized) = (1, 0);
         if let LooseData::Objects(segment, _) = &loose.data {
             self.objects_seen = (self.objects_seen.0 + segment.bytes(), self.objects_seen.1 + loose.items);
+            if self.level.uses_disk() {
+                (frames, oversized) = self.spill_needs(segment.as_ref());
+            }
         }
-        let cached = if self.in_memory.is_some() { self.cache(loose) } else { Err(loose) };
+        // An object may be far larger encoded, and its file could then never be read.
+        if let Err(error) = self.packer.check_size(oversized, self.store.budget.largest_buffer) {
+            self.parts.push_back(self.packer.settle(loose).0);
+            return Err(error);
+        }
+        let cached = if self.in_memory.is_some() { self.cache(loose, frames, oversized) } else { Err(loose) };
         match cached {
             Ok(part) => {
                 self.parts.push_back(part);
@@ -147,22 +169,19 @@ impl<C: Codec> Draft<C> {
             Err(loose) => {
                 // Still counted as in transit while it is written, so that others do not make up the reserve.
                 let (part, in_transit) = self.packer.settle(loose);
+                let buffer_charge = self.write_parts().and_then(|()| self.pay_for_buffer(oversized));
                 self.parts.push_back(part);
-                self.write_parts()?;
+                buffer_charge.and_then(|_charge| self.write_parts())?;
                 drop(in_transit);
                 self.pay_for_frames()
             }
         }
     }
 
-    fn cache(&mut self, loose: Loose) -> Result<Part, Loose> {
+    fn cache(&mut self, loose: Loose, frames: usize, oversized: usize) -> Result<Part, Loose> {
         let (store, id) = (&self.store, &self.packer.id);
         let budget = &store.budget;
-        let (frames, oversized) = match &loose.data {
-            LooseData::Objects(segment, _) if self.may_spill => self.spill_needs(segment.as_ref()),
-            _ => (usize::from(self.may_spill), 0),
-        };
-        let frame_bytes = frames * OnDisk::BYTES_PER_FRAME;
+        let frame_bytes = if self.may_spill { frames * OnDisk::BYTES_PER_FRAME } else { 0 };
         let overhead = Part::BYTES + frame_bytes + oversized;
         let mut part = match &loose.data {
             // A copy of the right size can fill a hole, and leaves the large buffer whole for reuse.
@@ -231,18 +250,22 @@ impl<C: Codec> Draft<C> {
         Ok(())
     }
 
+    fn pay_for_buffer(&self, bytes: usize) -> Result<Option<InTransit<Loan>>, Error> {
+        (bytes > 0).then(|| self.store.insist(&self.packer.id, || self.store.budget.transit_loan(bytes))).transpose()
+    }
+
     fn pay_for_frames(&mut self) -> Result<(), Error> {
         let frames = self.spill.as_ref().map_or(0, |spill| spill.file().frames().len());
         let unpaid = (frames * OnDisk::BYTES_PER_FRAME).saturating_sub(self.frames_charge.bytes());
         if unpaid > 0 {
-            self.frames_charge.merge(self.store.bookkeeping(&self.packer.id, unpaid)?);
+            self.frames_charge.merge(self.store.bookkeeping(&self.packer.id, self.origin, unpaid)?);
         }
         Ok(())
     }
 
     fn commit_to_disk(&mut self, claim: &Claim, entry_bytes: usize) -> Result<(Copy, bool), Error> {
         self.move_to_disk()?;
-        let mut charge = self.store.bookkeeping(&claim.id, entry_bytes)?;
+        let mut charge = self.store.bookkeeping(&claim.id, self.origin, entry_bytes)?;
         charge.merge(std::mem::take(&mut self.frames_charge));
         let (charge, file) = (Arc::new(charge), self.spill.take().expect("it has moved to disk").finish());
         let copy = Copy::Disk(Arc::new(OnDisk { file, _charge: Arc::clone(&charge) }));
@@ -254,7 +277,7 @@ impl<C: Codec> Draft<C> {
         let mut entry = Box::new(Entry {
             level: self.level,
             origin: self.origin,
-            kind: self.kind(),
+            kind: self.kind.clone(),
             memory: None,
             disk: None,
             memory_bytes: 0,
@@ -262,6 +285,7 @@ impl<C: Codec> Draft<C> {
             stamp: lru::fresh_stamp(),
             queued: [None; 2],
             charge,
+            _schema: self.schema.clone(),
         });
         if let Copy::Disk(on_disk) = copy {
             entry.memory_bytes = self.size_in_memory(on_disk);
@@ -289,9 +313,5 @@ impl<C: Codec> Draft<C> {
             _ if self.store.packs_in_memory(self.level) => file.len() as usize,
             _ => file.frames().iter().map(|frame| frame.packing.plain_len()).sum(),
         }
-    }
-
-    fn kind(&self) -> Kind {
-        Kind::of(&self.packer.codec, self.packer.layout)
     }
 }

@@ -38,7 +38,7 @@ pub enum Error {
     ItemTooLarge { block: BlockId, bytes: usize, limit: usize },
     /// Memory is full of blocks that cannot go.
     #[error(
-        "no memory for block {block}: what fills the budget of {budget} bytes is pinned, irreplaceable or of the same dataset"
+        "no memory for block {block}: it does not fit the budget of {budget} bytes beside what is pinned, irreplaceable or of its own dataset"
     )]
     OutOfMemory { block: BlockId, budget: usize },
     /// The disk quota is full of blocks that cannot go.

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::{Arc, PoisonError};
+use std::time::Duration;
 
 use crate::arena::{Buffer, Loan, Shortfall};
 use crate::memory::{self, Evict, InTransit};
@@ -17,6 +18,8 @@ use super::{BlockId, DatasetId, Error, Origin, StorageLevel};
 const MAX_FAILED_SPILLS: u32 = 2;
 /// How often a request waits for others' evictions, which may never all be over.
 const MAX_WAITS: u32 = 8;
+/// The other eviction may be running a destructor that waits for this request's block.
+const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
 thread_local! {
     /// A victim's destructor may use the store, and must not wait for the eviction that runs it.
@@ -54,11 +57,15 @@ impl Store {
     }
 
     /// Memory for describing a block on disk. In the end, blocks on disk give up theirs.
-    pub(super) fn bookkeeping(&self, id: &BlockId, bytes: usize) -> Result<Loan, Error> {
-        let attempt = || self.budget.bookkeeping(bytes);
-        let last_resort = || memory::with_eviction(Evictor { drops_files: true, ..Evictor::new(self, None) }, attempt);
-        memory::wait_for(&self.budget, || self.with_room(id, attempt).or_else(last_resort))
-            .ok_or_else(|| self.out_of_memory(id))
+    pub(super) fn bookkeeping(&self, id: &BlockId, origin: Origin, bytes: usize) -> Result<Loan, Error> {
+        let (attempt, drops_files) = (|| self.budget.bookkeeping(bytes), Some(self.protected_on_disk(id, origin)));
+        let last_resort = || memory::with_eviction(Evictor { drops_files, ..Evictor::new(self, None) }, attempt);
+        let granted = memory::wait_for(&self.budget, || {
+            let may_pass = self.budget.transit_is_past_its_share();
+            let granted = self.with_room(id, attempt).or_else(last_resort);
+            (granted.is_some() || origin == Origin::Recomputable && !may_pass).then_some(granted)
+        });
+        granted.flatten().ok_or_else(|| self.out_of_memory(id))
     }
 
     /// Whether `bytes` more could be cached for `id`. It evicts nothing.
@@ -95,7 +102,8 @@ fn memory_worth(entry: &Entry, shortfall: &Shortfall) -> u64 {
 struct Evictor<'a> {
     store: &'a Store,
     protected: Option<&'a DatasetId>,
-    drops_files: bool,
+    /// Whether blocks on disk may go too, and the dataset whose blocks may not.
+    drops_files: Option<Option<&'a DatasetId>>,
     failed_spills: u32,
     waits: u32,
 }
@@ -111,7 +119,7 @@ struct Victim {
 
 impl<'a> Evictor<'a> {
     fn new(store: &'a Store, protected: Option<&'a DatasetId>) -> Self {
-        Self { store, protected, drops_files: false, failed_spills: 0, waits: 0 }
+        Self { store, protected, drops_files: None, failed_spills: 0, waits: 0 }
     }
 
     /// The block stays readable in memory until its file is whole.
@@ -143,7 +151,7 @@ impl<'a> Evictor<'a> {
             return false;
         }
         self.waits += 1;
-        drop(self.store.eviction_ended.wait(catalog));
+        drop(self.store.eviction_ended.wait_timeout(catalog, LONGEST_WAIT));
         true
     }
 }
@@ -162,7 +170,9 @@ impl Evict for Evictor<'_> {
             index::collect();
             let entry_worth = |entry: &Entry| if entry.memory.is_none() { entry.charge.bytes() as u64 } else { 0 };
             return self.wait_for_others()
-                || self.drops_files && self.store.evict_files(shortfall.bytes as u64, None, entry_worth);
+                || self
+                    .drops_files
+                    .is_some_and(|spared| self.store.evict_files(shortfall.bytes as u64, spared, entry_worth));
         }
         let mut to_spill = Vec::new();
         for id in victims {

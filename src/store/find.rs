@@ -69,12 +69,13 @@ impl<C: Codec> Blocks<'_, C> {
             }
             entry.stamp = lru::hit_stamp();
             let copy = entry.disk.clone().expect("a block that is not in memory is on disk");
-            let (level, layout, origin, memory_bytes) =
-                (entry.level, entry.kind.layout, entry.origin, entry.memory_bytes);
+            let (level, kind, origin, memory_bytes) =
+                (entry.level, entry.kind.clone(), entry.origin, entry.memory_bytes);
             let promotes = level.uses_memory() && !std::mem::replace(&mut entry.is_being_promoted, true);
             drop(catalog);
 
-            let promotion = promotes.then(|| Promotion { store, id, level, layout, memory_bytes });
+            let layout = kind.layout;
+            let promotion = promotes.then(|| Promotion { store, id, level, kind, memory_bytes });
             let opened = OpenFile::open(store, id, copy).and_then(|file| {
                 Ok(match promotion.map(|promotion| promotion.run(&self.codec, &file)).transpose()?.flatten() {
                     Some(body) => Reader::of_memory(store, id, &self.codec, body),
@@ -121,7 +122,18 @@ impl<C: Codec> Blocks<'_, C> {
                 Found::BeingFilled(waiter) => waiter.wait()?,
             }
         };
-        let mut recipe = recipe.expect("only a hit takes it");
+        self.compute(id, claim, recipe.expect("only a hit takes it"), may_recover)
+    }
+
+    /// Runs the producer, and stores what it gives if there is a claim.
+    pub(super) fn compute<'p>(
+        &self,
+        id: &BlockId,
+        claim: Option<Claim>,
+        mut recipe: Recipe<'p, C>,
+        may_recover: bool,
+    ) -> Result<Reader<'p, C>, Error> {
+        let level = recipe.level;
         let source = flight::producing(self.store, id, || {
             self.store.lock().counts.computes += 1;
             (recipe.producer)().map_err(|fault| fault.in_block(id))

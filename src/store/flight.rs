@@ -55,9 +55,14 @@ impl Drop for Claim {
 /// A block, and the address of its store.
 type Request = (usize, BlockId);
 
+struct Link {
+    request: Request,
+    is_producer: bool,
+}
+
 thread_local! {
-    /// The blocks whose producers are running on this thread, outermost first.
-    static CHAIN: RefCell<Vec<Request>> = const { RefCell::new(Vec::new()) };
+    /// The blocks that this thread is filling, outermost first.
+    static CHAIN: RefCell<Vec<Link>> = const { RefCell::new(Vec::new()) };
 }
 
 /// For each thread that is blocked inside a producer, its chain and the block it waits for.
@@ -73,6 +78,20 @@ fn is_pool_thread() -> bool {
 
 /// Runs part of a block's producer, unless that producer is what is asking.
 pub(super) fn producing<T>(store: &Store, id: &BlockId, produce: impl FnOnce() -> T) -> Result<T, Error> {
+    let (request, allowed) = (request(store, id), if is_pool_thread() { MAX_REENTRY } else { 1 });
+    let is_same = |link: &&Link| link.is_producer && link.request == request;
+    if CHAIN.try_with(|chain| chain.borrow().iter().filter(is_same).count() >= allowed) == Ok(true) {
+        return Err(Error::Cycle { block: id.clone() });
+    }
+    Ok(within(Link { request, is_producer: true }, produce))
+}
+
+/// Runs the iterator of a put. Others may be waiting for its block, but it may compute that block itself.
+pub(super) fn putting<T>(store: &Store, id: &BlockId, put: impl FnOnce() -> T) -> T {
+    within(Link { request: request(store, id), is_producer: false }, put)
+}
+
+fn within<T>(link: Link, run: impl FnOnce() -> T) -> T {
     struct Leave;
 
     impl Drop for Leave {
@@ -81,16 +100,9 @@ pub(super) fn producing<T>(store: &Store, id: &BlockId, produce: impl FnOnce() -
         }
     }
 
-    let request = request(store, id);
-    let allowed = if is_pool_thread() { MAX_REENTRY } else { 1 };
-    let is_cycle = CHAIN.try_with(|chain| {
-        let mut chain = chain.borrow_mut();
-        let is_cycle = chain.iter().filter(|outer| **outer == request).count() >= allowed;
-        chain.push(request);
-        is_cycle
-    });
+    let _ = CHAIN.try_with(|chain| chain.borrow_mut().push(link));
     let _leave = Leave;
-    if is_cycle == Ok(true) { Err(Error::Cycle { block: id.clone() }) } else { Ok(produce()) }
+    run()
 }
 
 /// Waits for another's attempt to fill a block, by [blocking](Waiter::wait) or as a [`Future`] on
@@ -113,7 +125,8 @@ impl Waiter {
         is_pool_thread() || self.flight.started_by == thread::current().id()
     }
 
-    /// Blocks until the attempt ends.
+    /// Blocks until the attempt ends. As with a lock, a thread must not wait for a
+    /// [`Writer`](super::Writer) that it holds itself.
     ///
     /// # Errors
     /// [`Error::Cycle`] if the filler is waiting for a block that this thread is producing, and
@@ -122,7 +135,9 @@ impl Waiter {
         if is_pool_thread() {
             return Err(Error::WouldBlockPool { block: self.request.1 });
         }
-        let chain = CHAIN.try_with(|chain| chain.borrow().clone()).unwrap_or_default();
+        let chain: Vec<Request> = CHAIN
+            .try_with(|chain| chain.borrow().iter().map(|link| link.request.clone()).collect())
+            .unwrap_or_default();
         let (thread, lock) = (thread::current().id(), || BLOCKED.lock().unwrap_or_else(PoisonError::into_inner));
         if chain.is_empty() {
             self.listener.wait();

@@ -1,5 +1,6 @@
 //! Getting a chunk's plain bytes from a compressed part or a file.
 
+use std::cell::Cell;
 use std::io;
 use std::sync::Arc;
 
@@ -22,13 +23,15 @@ pub(super) fn unpack(store: &Store, id: &BlockId, stored: &[u8], packing: Packin
 pub(super) struct OpenFile {
     pub(super) copy: Arc<OnDisk>,
     reader: SpillReader,
+    /// Set when a read fails and the block has meanwhile been removed, replaced or repaired.
+    pub(super) is_outdated: Cell<bool>,
 }
 
 impl OpenFile {
     pub(super) fn open(store: &Store, id: &BlockId, copy: Arc<OnDisk>) -> Result<Self, Error> {
         match copy.file.open() {
-            Ok(reader) => Ok(Self { copy, reader }),
-            Err(cause) => Err(damaged(store, id, &copy, cause)),
+            Ok(reader) => Ok(Self { copy, reader, is_outdated: Cell::new(false) }),
+            Err(cause) => Err(damaged(store, id, &copy, cause).0),
         }
     }
 
@@ -51,7 +54,7 @@ impl OpenFile {
         frame: &Frame,
         stored: &mut [u8],
     ) -> Result<(), Error> {
-        self.reader.read(&self.copy.file, frame, stored).map_err(|cause| damaged(store, id, &self.copy, cause))
+        self.reader.read(&self.copy.file, frame, stored).map_err(|cause| self.fail(store, id, cause))
     }
 
     pub(super) fn read_plain(
@@ -67,28 +70,33 @@ impl OpenFile {
         let (plain, stored) = buffer.split_at_mut(frame.packing.plain_len());
         self.read_stored(store, id, frame, stored)?;
         if !frame.packing.unpack(stored, plain) {
-            return Err(damaged(
+            return Err(self.fail(
                 store,
                 id,
-                &self.copy,
                 io::Error::new(io::ErrorKind::InvalidData, "a chunk does not decompress"),
             ));
         }
         buffer.truncate(frame.packing.plain_len());
         Ok(())
     }
+
+    fn fail(&self, store: &Store, id: &BlockId, cause: io::Error) -> Error {
+        let (error, was_current) = damaged(store, id, &self.copy, cause);
+        self.is_outdated.set(!was_current);
+        error
+    }
 }
 
 /// Forgets a file that could not be read, unless it is all there is of an irreplaceable block:
-/// the fault may pass, and if it does not, every read must say so.
-fn damaged(store: &Store, id: &BlockId, copy: &Arc<OnDisk>, cause: io::Error) -> Error {
+/// the fault may pass, and if it does not, every read must say so. Says whether it was the block's.
+fn damaged(store: &Store, id: &BlockId, copy: &Arc<OnDisk>, cause: io::Error) -> (Error, bool) {
     let mut catalog = store.lock();
     catalog.counts.damaged_reads += 1;
-    if let Some(entry) = catalog.entries.get(id)
-        && entry.disk.as_ref().is_some_and(|current| Arc::ptr_eq(current, copy))
-        && (entry.origin == Origin::Recomputable || entry.memory.is_some())
-    {
+    let entry =
+        catalog.entries.get(id).filter(|entry| entry.disk.as_ref().is_some_and(|current| Arc::ptr_eq(current, copy)));
+    let was_current = entry.is_some();
+    if entry.is_some_and(|entry| entry.origin == Origin::Recomputable || entry.memory.is_some()) {
         catalog.drop_disk_copy(id);
     }
-    Error::Damaged { block: id.clone(), path: copy.file.path(), cause: Arc::new(cause) }
+    (Error::Damaged { block: id.clone(), path: copy.file.path(), cause: Arc::new(cause) }, was_current)
 }

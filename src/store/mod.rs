@@ -22,6 +22,7 @@ mod pinned;
 mod promote;
 mod reader;
 mod recover;
+mod schemas;
 mod shared;
 mod source;
 mod spill;

@@ -135,7 +135,7 @@ impl<C: Codec> Packer<C> {
         (Part { data, end, items, charge }, mark)
     }
 
-    fn check_size(&self, bytes: usize, limit: usize) -> Result<(), Error> {
+    pub(super) fn check_size(&self, bytes: usize, limit: usize) -> Result<(), Error> {
         if bytes <= limit { Ok(()) } else { Err(Error::ItemTooLarge { block: self.id.clone(), bytes, limit }) }
     }
 }

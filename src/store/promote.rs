@@ -3,9 +3,8 @@
 
 use std::sync::Arc;
 
-use crate::codec::Codec;
+use crate::codec::{Codec, Kind};
 use crate::disk::Packing;
-use crate::row::Layout;
 
 use super::body::{Body, Part};
 use super::draft::Draft;
@@ -21,7 +20,7 @@ pub(super) struct Promotion<'a> {
     pub(super) store: &'a Arc<Store>,
     pub(super) id: &'a BlockId,
     pub(super) level: StorageLevel,
-    pub(super) layout: Layout,
+    pub(super) kind: Kind,
     pub(super) memory_bytes: usize,
 }
 
@@ -30,8 +29,9 @@ impl Promotion<'_> {
     /// can leave memory again without a write. `file` must have been written by an equal codec.
     pub(super) fn run<C: Codec>(self, codec: &C, file: &OpenFile) -> Result<Option<Arc<Body>>, Error> {
         let (store, id, frames) = (self.store, self.id, file.copy.file.frames());
-        let mut draft = Draft::new(store, id.clone(), codec.clone(), self.layout, self.level, Origin::Recomputable)
-            .in_memory_only();
+        let mut draft =
+            Draft::new(store, id.clone(), codec.clone(), self.kind.layout, self.level, Origin::Recomputable)
+                .promoting(self.kind.clone());
         let bytes = self.memory_bytes.saturating_add(frames.len() * Part::BYTES + Index::BYTES_PER_BLOCK);
         if !store.could_cache(id, bytes, !draft.takes_objects()) {
             return Ok(None);
@@ -48,7 +48,7 @@ impl Promotion<'_> {
             let items = (frame.end - std::mem::replace(&mut start, frame.end)) as usize;
             let fits = if draft.takes_objects() {
                 // SAFETY: the chunk is plain, passed its checksum, and is of this codec and layout.
-                let chunk = unsafe { Pinned::new(codec.clone(), self.layout, Holder::Loaded(buffer)) };
+                let chunk = unsafe { Pinned::new(codec.clone(), self.kind.layout, Holder::Loaded(buffer)) };
                 chunk.source_for(codec, 0..items).is_some_and(|mut copier| draft.drain(&mut copier).is_ok())
             } else {
                 draft

@@ -23,7 +23,13 @@ impl<'p, C: Codec> Recipe<'p, C> {
     /// A reader of the recomputed block, positioned after the frames that `old` has delivered.
     pub(super) fn resume(self, old: &FileRead<'p, C>, codec: &C, layout: Layout) -> Result<Reader<'p, C>, Error> {
         let FileRead { store, id, file, delivered, .. } = old;
-        let mut new = Blocks::new(store, codec.clone()).layout(layout).compute_if_missing(id, self, false)?;
+        let blocks = Blocks::new(store, codec.clone()).layout(layout);
+        // A block that was removed must not come back from its old producer.
+        let mut new = if file.is_outdated.get() {
+            blocks.compute(id, None, self, false)
+        } else {
+            blocks.compute_if_missing(id, self, false)
+        }?;
         let not_repeatable = || Error::NotRepeatable { block: id.clone(), delivered: *delivered };
         let mut start = 0;
         for frame in file.copy.file.frames().iter().take_while(|frame| frame.end <= *delivered) {

@@ -10,8 +10,9 @@ use crate::memory::Budget;
 
 use super::catalog::{Catalog, Trash};
 use super::index::{self, Index};
+use super::schemas::Schemas;
 use super::stats::StripedCount;
-use super::{BlockId, DatasetId, Error, Eviction, Placement, StorageLevel};
+use super::{BlockId, DatasetId, Error, Eviction, Origin, Placement, StorageLevel};
 
 pub(super) struct Store {
     pub(super) index: Arc<Index>,
@@ -20,6 +21,7 @@ pub(super) struct Store {
     pub(super) eviction_ended: Condvar,
     /// Each is a `Registered` of its dataset's codec.
     pub(super) producers: RwLock<HashMap<DatasetId, Arc<dyn Any + Send + Sync>>>,
+    pub(super) schemas: Schemas,
     pub(super) budget: Budget,
     pub(super) disk: Option<Arc<Disk>>,
     pub(super) eviction: Eviction,
@@ -49,9 +51,19 @@ impl Store {
         id.dataset().filter(|_| self.eviction == Eviction::LruOfOtherDatasets)
     }
 
+    /// The same for room on disk, where an irreplaceable block has nowhere further to go.
+    pub(super) fn protected_on_disk<'a>(&self, id: &'a BlockId, origin: Origin) -> Option<&'a DatasetId> {
+        self.protected(id).filter(|_| origin == Origin::Recomputable)
+    }
+
     /// Whether memory holds this level's chunks compressed. If so they go to disk and back as they are.
     pub(super) fn packs_in_memory(&self, level: StorageLevel) -> bool {
         level.in_memory(false) == Some(Placement::Serialized) && self.memory_compression != Compression::None
+    }
+
+    /// Reading a compressed chunk takes room for both its forms, which the largest cannot have.
+    pub(super) fn compression_for(&self, wanted: Compression, len: usize) -> Compression {
+        if len <= self.budget.largest_buffer / 2 { wanted } else { Compression::None }
     }
 
     pub(super) fn out_of_memory(&self, id: &BlockId) -> Error {

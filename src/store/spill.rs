@@ -56,7 +56,7 @@ impl Spill {
             return self.write_stored(store, plain, Packing::plain(plain.len()), items);
         }
         let mut workspace = store.budget.workspace(packed_bound(plain.len()));
-        let (stored, packing) = self.compression.pack(plain, workspace.bytes());
+        let (stored, packing) = store.compression_for(self.compression, plain.len()).pack(plain, workspace.bytes());
         self.write_stored(store, stored, packing, items)
     }
 
@@ -70,7 +70,7 @@ impl Spill {
         let chunk = store.budget.chunk;
         let mut workspace = store.budget.workspace(workspace_len(chunk));
         let (buffer, scratch) = workspace.bytes().split_at_mut(chunk);
-        // For an object larger than a chunk. Its segment was charged for this when it was stored.
+        // For an object larger than a chunk. The draft that took its segment paid for this.
         let mut oversized = Vec::new();
         let mut next = 0;
         while next < segment.len() {
@@ -79,7 +79,7 @@ impl Spill {
             let needs = segment.encode(&mut next, layout, &mut Table { bytes, fill: &mut fill }).err();
             if fill.items > 0 {
                 let len = seal(fill, bytes, shape);
-                let (stored, packing) = self.compression.pack(&bytes[..len], scratch);
+                let (stored, packing) = store.compression_for(self.compression, len).pack(&bytes[..len], scratch);
                 self.write_stored(store, stored, packing, fill.items)?;
             }
             drop(oversized);
@@ -92,7 +92,7 @@ impl Spill {
     }
 
     fn write_stored(&mut self, store: &Store, stored: &[u8], packing: Packing, items: usize) -> Result<(), Error> {
-        let protected = store.protected(&self.id).filter(|_| self.origin == Origin::Recomputable);
+        let protected = store.protected_on_disk(&self.id, self.origin);
         let worth = |entry: &Entry| entry.disk.as_ref().map_or(0, |copy| copy.file.charged());
         loop {
             match self.writer.append(stored, packing, items) {

@@ -1,11 +1,12 @@
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::codec::{Codec, Input, Kind};
 use crate::row::Layout;
 
 use super::draft::{Copy, Draft, Halt};
-use super::flight::Claim;
+use super::flight::{self, Claim};
 use super::source::{self, Feed, Source};
 use super::{BlockId, Error, Origin, Pinned, Placement, StorageLevel, Stored};
 
@@ -46,7 +47,7 @@ impl<C: Codec> Writer<C> {
     /// The item cannot be encoded or is too large, or the block is irreplaceable and has no room.
     #[inline]
     pub fn push(&mut self, item: impl Input<C>) -> Result<(), Error> {
-        self.extend([item])
+        self.drain(&mut Feed::new(source::infallible([item].into_iter())))
     }
 
     /// Adds items. It stops taking them if the block turns out not to be kept.
@@ -55,7 +56,9 @@ impl<C: Codec> Writer<C> {
     /// As [`Writer::push`].
     #[inline]
     pub fn extend(&mut self, items: impl IntoIterator<Item: Input<C>>) -> Result<(), Error> {
-        self.drain(&mut Feed::new(source::infallible(items.into_iter())))
+        let State::Open(_, Claim { store, id, .. }) = &self.state else { return self.check() };
+        let (store, id) = (Arc::clone(store), id.clone());
+        flight::putting(&store, &id, || self.drain(&mut Feed::new(source::infallible(items.into_iter()))))
     }
 
     /// Adds items of another block. Between chunks of one layout they are copied without being decoded.

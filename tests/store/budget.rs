@@ -1,5 +1,5 @@
 use offheap::codec::Bytes;
-use offheap::{BlockId, BlockManager, Error, Origin, Placement, StorageLevel, Stored};
+use offheap::{BlockId, BlockManager, Compression, Error, Origin, Placement, StorageLevel, Stored};
 
 use crate::support::*;
 
@@ -132,8 +132,8 @@ fn the_arena_cap_leaves_the_rest_to_objects() {
 }
 
 #[test]
-fn when_bookkeeping_fills_the_budget_the_oldest_files_go() {
-    let store = Fixture::new(MIB / 4);
+fn when_bookkeeping_fills_the_budget_the_oldest_files_go_under_plain_lru() {
+    let store = Fixture::with(BlockManager::builder().memory(MIB / 4).eviction(offheap::Eviction::Lru), u64::MAX);
     for number in 0..1000 {
         assert!(
             store
@@ -149,4 +149,50 @@ fn when_bookkeeping_fills_the_budget_the_oldest_files_go() {
         (store.placement(BlockId::rdd(0, 0)), store.placement(BlockId::rdd(0, 900))),
         (None, Some(Placement::Disk))
     );
+}
+
+#[test]
+fn an_object_whose_file_could_never_be_read_is_refused() {
+    let store = Fixture::new(MIB);
+    let put = |level| store.put(BlockId::rdd(0, 0), level, Origin::Irreplaceable, [vec![(1_i8,); 100_000]]);
+    assert!(matches!(put(StorageLevel::MEMORY_AND_DISK), Err(Error::ItemTooLarge { .. })));
+    assert_eq!(put(StorageLevel::MEMORY_ONLY).unwrap().placement(), Some(Placement::Deserialized));
+}
+
+#[test]
+fn an_item_of_any_size_that_is_kept_can_be_read_back() {
+    for (level, compression) in
+        KEEPING_LEVELS.into_iter().flat_map(|level| [(level, Compression::Lz4), (level, Compression::Zstd)])
+    {
+        let builder =
+            BlockManager::builder().memory(MIB / 4).memory_compression(compression).disk_compression(compression);
+        let (store, id) = (Fixture::with(builder, u64::MAX), BlockId::rdd(0, 0));
+        for len in [30_000, 110_000, 125_000, 200_000, 245_000] {
+            let mut item = vec![0; len];
+            fastrand::Rng::with_seed(1).fill(&mut item[..3000]);
+            if store.blocks(Bytes).put(id.clone(), level, Origin::Irreplaceable, [&item]).is_ok() {
+                store.blocks(Bytes).get(&id).unwrap().unwrap().for_each(|read| assert!(read == item)).unwrap();
+            } else {
+                assert!(len > 200_000, "{level} {len}");
+            }
+        }
+    }
+}
+
+#[test]
+fn equal_schemas_are_held_and_charged_once() {
+    let store = Fixture::new(4 * MIB);
+    let put = |partition, prefix: &str| {
+        let ddl: Vec<_> = (0..500).map(|column| format!("{prefix}{column} void")).collect();
+        let (codec, before) = (offheap::codec::Rows::new(&ddl.join(",").parse().unwrap()), store.stats().used_bytes);
+        let row = vec![offheap::row::Value::Null; 500];
+        store
+            .blocks(codec)
+            .put(BlockId::rdd(0, partition), StorageLevel::OFF_HEAP, Origin::Irreplaceable, [row])
+            .unwrap();
+        store.stats().used_bytes - before
+    };
+    assert!(put(0, "a") > 50_000 && put(1, "a") < 10_000 && put(2, "b") > 50_000);
+    store.remove_dataset(&offheap::DatasetId::rdd(0));
+    store.assert_empty();
 }

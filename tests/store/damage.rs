@@ -109,3 +109,13 @@ fn the_store_goes_on_after_its_directory_is_deleted() {
     assert_items(store.get_or_compute(BlockId::rdd(0, 0), StorageLevel::DISK_ONLY, || items(10)).unwrap(), 10);
     assert_eq!(store.files().len(), 1);
 }
+
+#[test]
+fn a_reader_that_recomputes_does_not_bring_a_removed_block_back() {
+    let (store, id) = (Fixture::new(MIB), BlockId::rdd(0, 0));
+    let reader = store.get_or_compute(id.clone(), StorageLevel::DISK_ONLY, || items(3)).unwrap();
+    store.remove(&id);
+    std::fs::write(&store.files()[0], [9; 10_000]).unwrap();
+    assert_items(reader, 3);
+    store.assert_empty();
+}

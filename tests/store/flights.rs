@@ -169,3 +169,21 @@ fn a_victims_destructor_may_use_the_store() {
     store.put(BlockId::rdd(2, 0), StorageLevel::OFF_HEAP_ONLY, Origin::Recomputable, items(500)).unwrap();
     assert!(store.status(&BlockId::key("companion")).is_none());
 }
+
+#[test]
+fn a_cycle_through_a_put_is_an_error() {
+    let (store, both_started) = (Fixture::new(MIB), Barrier::new(2));
+    let is_cycle_to = |block| {
+        both_started.wait();
+        matches!(store.get_or_compute(BlockId::rdd(0, block), LEVEL, || [false]), Err(Error::Cycle { .. }))
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            store.put(BlockId::rdd(0, 0), LEVEL, Origin::Recomputable, std::iter::once_with(|| is_cycle_to(1))).unwrap()
+        });
+        scope.spawn(|| drop(store.get_or_compute(BlockId::rdd(0, 1), LEVEL, || [is_cycle_to(0)]).unwrap()));
+    });
+    let saw_cycle =
+        |block| store.get::<bool>(&BlockId::rdd(0, block)).unwrap().unwrap().next_chunk().unwrap().unwrap().get(0);
+    assert_ne!(saw_cycle(0), saw_cycle(1));
+}

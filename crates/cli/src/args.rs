@@ -28,7 +28,7 @@ pub struct LevelsArgs {
     /// Parquet (a file or a folder), Arrow IPC, CSV, TSV or JSON Lines [default: generated TPC-H lineitem]
     pub file: Option<PathBuf>,
     /// The store's memory budget
-    #[arg(long, value_name = "SIZE", default_value = "1GiB")]
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = size)]
     pub memory: ByteSize,
     /// The levels to measure; OFF_HEAP_ONLY is one more
     #[arg(
@@ -60,14 +60,14 @@ pub struct LevelsArgs {
     /// Cache only these columns
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub columns: Vec<String>,
-    /// Cache only the first ROWS rows
+    /// Cache only this many rows
     #[arg(long, value_name = "ROWS", value_parser = value_parser!(u64).range(1..))]
     pub sample: Option<u64>,
     /// Where spill files go [default: the system's temporary folder]
     #[arg(long, value_name = "DIR")]
     pub spill_dir: Option<PathBuf>,
     /// The most that spill files may take [default: no limit]
-    #[arg(long, value_name = "SIZE")]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
     pub disk_quota: Option<ByteSize>,
     /// Drop the spill files from the page cache before each pass
     #[arg(long)]
@@ -128,6 +128,10 @@ impl From<Compression> for offheap::Compression {
             Compression::Zstd => Self::Zstd,
         }
     }
+}
+
+fn size(text: &str) -> Result<ByteSize, &'static str> {
+    text.parse().map_err(|_| "expected a size such as 512MiB or 2GB")
 }
 
 fn scale(text: &str) -> Result<f64, &'static str> {

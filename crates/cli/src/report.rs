@@ -32,6 +32,10 @@ pub fn one_line(text: &str) -> String {
         .collect()
 }
 
+fn count(number: u64, one: &str, many: &str) -> String {
+    format!("{} {}", HumanCount(number), if number == 1 { one } else { many })
+}
+
 impl<'a> Report<'a> {
     pub fn new(job: &'a Job) -> Result<Self> {
         Ok(Self { job, schema: job.input.schema()?, contents: None, levels: Vec::new() })
@@ -126,7 +130,7 @@ impl<'a> Report<'a> {
             }
             Input::File(file) => (one_line(&file.name), false),
         };
-        let rows = self.contents.as_ref().map_or_else(String::new, |(rows, _)| format!("{} rows, ", HumanCount(*rows)));
+        let rows = self.contents.as_ref().map_or_else(String::new, |(rows, _)| count(*rows, "row", "rows") + ", ");
         let objects = if has_objects {
             "MEMORY_ONLY and MEMORY_AND_DISK hold plain Rust structs, read through &T"
         } else {
@@ -147,12 +151,20 @@ impl<'a> Report<'a> {
             "warm: read through the page cache"
         };
         [
-            format!("Input    {name}: {rows}{} columns, {} partitions", self.schema.fields().len(), input.partitions()),
+            format!(
+                "Input    {name}: {rows}{}, {}",
+                count(self.schema.fields().len() as u64, "column", "columns"),
+                count(input.partitions().into(), "partition", "partitions")
+            ),
             format!("Budget   {}", ByteSize(*memory)),
             format!("Objects  {objects}"),
             format!("Rows     {layout} layout; compression {compression}"),
             format!("Disk     {}{quota}; {cache}", one_line(&Path::new(spill_dir).display().to_string())),
-            format!("Scan     every value, median of {passes} passes on {threads} threads"),
+            format!(
+                "Scan     every value, median of {} on {}",
+                count((*passes).into(), "pass", "passes"),
+                count(*threads as u64, "thread", "threads")
+            ),
         ]
         .join("\n")
     }

@@ -117,7 +117,7 @@ fn implementation(record: &Record<'_>, view: &Ident, generics: &Generics) -> Tok
 
         // The schema, slots, writes and accessors all list the same fields in the same order.
         #[automatically_derived]
-        #[allow(unused_variables, clippy::undocumented_unsafe_blocks)]
+        #[allow(unused_variables, unused_mut, clippy::undocumented_unsafe_blocks)]
         unsafe impl #parameters ::offheap::Record for #name #arguments #bounds {
             type View<'row> = #view #view_arguments;
             const SLOT: #private::Slot = #private::Slot::Variable;
@@ -140,6 +140,14 @@ fn implementation(record: &Record<'_>, view: &Ident, generics: &Generics) -> Tok
 
             fn data_type() -> ::offheap::row::DataType {
                 ::offheap::row::DataType::Struct(<Self as ::offheap::Record>::schema())
+            }
+
+            fn holds(cell: ::offheap::row::Cell<'_>) -> bool {
+                #private::holds_struct::<Self>(cell)
+            }
+
+            fn holds_columns<'row>(mut cells: impl ::core::iter::Iterator<Item = ::offheap::row::Cell<'row>>) -> bool {
+                true #(&& cells.next().is_none_or(<#types as ::offheap::Record>::holds))*
             }
 
             #[inline]

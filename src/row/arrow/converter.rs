@@ -11,9 +11,9 @@ use crate::row::{Cell, Field, Layout, Row, RowError, Schema, encode};
 use super::from_arrow::{Column, Columns, RowAt};
 use super::{to_arrow, types};
 
-/// Turns record batches of one Arrow schema into rows, and those rows back into equal batches.
+/// Turns record batches of one Arrow schema into rows, and those rows back into batches of equal values.
 ///
-/// Types that Spark lacks go into a column type that holds all their values:
+/// Types that Spark lacks go into a column type that keeps their values exactly:
 ///
 /// | Arrow | column type |
 /// | --- | --- |
@@ -26,7 +26,9 @@ use super::{to_arrow, types};
 /// | large, view and fixed-size strings, binaries and lists | `string`, `binary`, `array` |
 /// | dictionaries and run-end encoding | the type of their values |
 ///
-/// Unions and decimals of over 38 digits are refused, by the name of their column.
+/// Unions, decimals of over 38 digits and times that overflow as microseconds are refused, by the
+/// name of their column. A dictionary is built anew in the order that its values appear, so the
+/// order of an ordered one is not kept.
 #[derive(Debug, Clone)]
 pub struct ArrowConverter {
     arrow: SchemaRef,

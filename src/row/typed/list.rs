@@ -1,8 +1,8 @@
 use std::fmt;
 
-use crate::row::DataType;
 use crate::row::encode::{self, Elements};
 use crate::row::layout::{Slot, array_element, read_u64};
+use crate::row::{Cell, DataType};
 
 use super::{Element, NotNull, Record, RecordDatum, allocation_size, depth_around};
 
@@ -110,6 +110,10 @@ unsafe impl<T: Element> Record for Vec<T> {
 
     fn data_type() -> DataType {
         DataType::Array { element: Box::new(T::data_type()), nullable: T::NULLABLE }
+    }
+
+    fn holds(cell: Cell<'_>) -> bool {
+        cell.children().all(T::holds)
     }
 
     #[inline]

@@ -135,6 +135,11 @@ macro_rules! map_record {
                 DataType::Map { key: Box::new(K::data_type()), value: Box::new(V::data_type()), nullable: V::NULLABLE }
             }
 
+            fn holds(cell: crate::row::Cell<'_>) -> bool {
+                let map = cell.get::<crate::row::Map<'_>>().ok().flatten();
+                map.is_none_or(|map| map.keys().iter().all(K::holds) && map.values().iter().all(V::holds))
+            }
+
             fn heap_size(&self) -> usize {
                 self.structure_size() + self.iter().map(|(key, value)| key.heap_size() + value.heap_size()).sum::<usize>()
             }

@@ -13,5 +13,7 @@ pub use list::ListView;
 pub use map::MapView;
 pub use raw::RawView;
 pub(crate) use raw::view_in_chunk;
-pub use record::{Element, NotNull, Record, RecordDatum, depth_around, schema_of, struct_len, write_struct};
+pub use record::{
+    Element, NotNull, Record, RecordDatum, depth_around, holds_struct, schema_of, struct_len, write_struct,
+};
 pub(crate) use record::{RecordFields, allocation_size};

@@ -2,7 +2,7 @@
 
 use crate::row::layout::{Slot, WIDE, bytes_at};
 use crate::row::scalar::{read_wide, wide_len, write_wide};
-use crate::row::{DataType, Date, Decimal, Interval, Timestamp, WideDecimal};
+use crate::row::{Cell, DataType, Date, Decimal, Interval, Timestamp, WideDecimal};
 
 use super::{Element, NotNull, Record, allocation_size};
 
@@ -13,6 +13,7 @@ macro_rules! by_value {
         len: |$measured:pat_param| $len:expr,
         write: |$value:ident, $out:ident| $write:expr,
         read: |$bytes:ident| $read:expr
+        $(, holds: |$checked:ident| $holds:expr)?
     ) => {
         impl<$($generics)*> NotNull for $rust {}
 
@@ -34,6 +35,10 @@ macro_rules! by_value {
             fn data_type() -> DataType {
                 $data_type
             }
+
+            $(fn holds(cell: Cell<'_>) -> bool {
+                cell.bytes().is_none_or(|$checked| $holds)
+            })?
 
             #[inline(always)]
             fn payload_len($measured: Self) -> usize {
@@ -64,6 +69,11 @@ macro_rules! fixed {
             read: |bytes| {
                 let $value = <$stored>::from_le_bytes(bytes_at(bytes, 0));
                 $from
+            },
+            holds: |bytes| {
+                let $value = <$stored>::from_le_bytes(bytes_at(bytes, 0));
+                let $value: Self = $from;
+                <$stored>::to_le_bytes($to) == bytes
             }
         }
     )*};
@@ -79,6 +89,11 @@ macro_rules! wide {
             read: |bytes| {
                 let $value = read_wide(bytes);
                 $from
+            },
+            holds: |bytes| {
+                let $value = read_wide(bytes);
+                let $value: Self = $from;
+                i128::eq(&$to, &read_wide(bytes))
             }
         }
     )*};
@@ -217,6 +232,10 @@ unsafe impl<T: NotNull> Record for Option<T> {
 
     fn data_type() -> DataType {
         T::data_type()
+    }
+
+    fn holds(cell: Cell<'_>) -> bool {
+        T::holds(cell)
     }
 
     #[inline(always)]

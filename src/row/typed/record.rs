@@ -1,6 +1,6 @@
 use crate::row::encode::{self, Datum, Fields, Sink};
 use crate::row::layout::{Geometry, Place, Slot};
-use crate::row::{DataType, Field, MAX_DEPTH, Schema};
+use crate::row::{Cell, DataType, Field, MAX_DEPTH, Schema};
 
 use super::RawView;
 
@@ -72,6 +72,18 @@ pub unsafe trait Record: Sized + Send + Sync + 'static {
     #[doc(hidden)]
     fn field(name: &str) -> Field {
         Field::new(name, Self::data_type(), Self::NULLABLE)
+    }
+
+    /// Whether this type holds a value of its column type, which may be wider.
+    #[doc(hidden)]
+    fn holds(_cell: Cell<'_>) -> bool {
+        true
+    }
+
+    /// The same for the cells of a whole row.
+    #[doc(hidden)]
+    fn holds_columns<'a>(mut cells: impl Iterator<Item = Cell<'a>>) -> bool {
+        cells.all(Self::holds)
     }
 
     /// The heap memory that the value owns, allocator overhead included.
@@ -179,6 +191,11 @@ pub fn struct_len<T: Record>(view: T::View<'_>) -> usize {
 #[inline]
 pub fn write_struct<T: Record>(view: T::View<'_>, out: &mut [u8]) {
     encode::write_struct(&RecordFields::<T>(view), out);
+}
+
+/// [`Record::holds`] of a struct or tuple.
+pub fn holds_struct<T: Record>(cell: Cell<'_>) -> bool {
+    T::holds_columns(cell.children())
 }
 
 /// The schema of a Rust type, which only a type past the limits lacks.

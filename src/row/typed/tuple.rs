@@ -2,9 +2,11 @@
 
 use crate::row::encode::Sink;
 use crate::row::layout::{Place, Slot};
-use crate::row::{DataType, Schema};
+use crate::row::{Cell, DataType, Schema};
 
-use super::{Element, NotNull, RawView, Record, RecordDatum, depth_around, schema_of, struct_len, write_struct};
+use super::{
+    Element, NotNull, RawView, Record, RecordDatum, depth_around, holds_struct, schema_of, struct_len, write_struct,
+};
 
 macro_rules! tuple {
     ($($name:ident $index:tt)+) => {
@@ -34,6 +36,14 @@ macro_rules! tuple {
 
             fn data_type() -> DataType {
                 DataType::Struct(Self::schema())
+            }
+
+            fn holds(cell: Cell<'_>) -> bool {
+                holds_struct::<Self>(cell)
+            }
+
+            fn holds_columns<'a>(mut cells: impl Iterator<Item = Cell<'a>>) -> bool {
+                $(cells.next().is_none_or($name::holds))&&+
             }
 
             #[inline(always)]

@@ -154,7 +154,7 @@ fn outline_file(path: &Path, args: &LevelsArgs, limit: u64, notes: &mut Vec<Stri
         Format::Arrow => ipc::outline(path, limit)
             .map(|(framing, outline)| (Reader::Ipc(framing), outline))
             .context("as Arrow IPC")?,
-        Format::Jsonl => (Reader::Json { coerces: !args.text.is_empty() }, json::outline(path, limit, &args.text)?),
+        Format::Jsonl => (Reader::Json { coerces: !args.text.is_empty() }, json::outline(path, limit, args)?),
         Format::Csv | Format::Tsv => {
             let (dialect, outline) = csv::outline(path, format, args, notes)?;
             (Reader::Csv(dialect), outline)

@@ -9,13 +9,15 @@ use anyhow::{Context, Result, bail, ensure};
 use arrow_schema::{ArrowError, SchemaRef};
 use serde_json::Value;
 
+use crate::args::LevelsArgs;
+
 use super::outline::{Outline, Piece, TextMarks};
 use super::{BATCH_ROWS, Batches};
 
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// Types are inferred from every row that will be read.
-pub(super) fn outline(path: &Path, limit: u64, texts: &[String]) -> Result<Outline> {
+pub(super) fn outline(path: &Path, limit: u64, args: &LevelsArgs) -> Result<Outline> {
     let mut file = BufReader::new(File::open(path)?);
     let (mut marks, mut line, mut number, mut end) = (TextMarks::new(), String::new(), 0, 0);
     let mut next_object = || -> Result<Option<Value>> {
@@ -31,10 +33,12 @@ pub(super) fn outline(path: &Path, limit: u64, texts: &[String]) -> Result<Outli
                 marks.add_row(end - text.len() as u64);
                 return match serde_json::from_str(text.trim_ascii_end()) {
                     Ok(Value::Object(mut object)) => {
-                        for name in texts {
-                            if let Some(value @ (Value::Number(_) | Value::Bool(_))) = object.get_mut(name) {
-                                *value = Value::String(String::new());
+                        for (name, value) in &mut object {
+                            if !args.columns.is_empty() && !args.columns.contains(name) {
+                                *value = Value::Null;
                             }
+                            prepare(value, args.text.contains(name))
+                                .with_context(|| format!("line {number}, column `{name}`"))?;
                         }
                         Ok(Some(Value::Object(object)))
                     }
@@ -53,7 +57,25 @@ pub(super) fn outline(path: &Path, limit: u64, texts: &[String]) -> Result<Outli
     let schema = arrow_json::reader::infer_json_schema_from_iterator(objects);
     failure?;
     ensure!(marks.rows > 0, "it has no rows");
-    Ok(marks.finish(schema?, end))
+    let schema = schema.with_context(|| format!("line {number} does not fit the types of the lines before it"))?;
+    Ok(marks.finish(schema, end))
+}
+
+/// Readies a value for Arrow's inference, which refuses nulls among objects and rounds large integers.
+fn prepare(value: &mut Value, as_text: bool) -> Result<()> {
+    match value {
+        Value::Number(_) | Value::Bool(_) if as_text => *value = Value::String(String::new()),
+        Value::Number(number) if number.is_u64() && !number.is_i64() => {
+            bail!("{number} is too large for a bigint; name the column with --text")
+        }
+        Value::Array(values) => {
+            values.retain(|value| !value.is_null());
+            values.iter_mut().try_for_each(|value| prepare(value, as_text))?;
+        }
+        Value::Object(fields) => fields.values_mut().try_for_each(|value| prepare(value, as_text))?,
+        _ => {}
+    }
+    Ok(())
 }
 
 pub(super) fn open(piece: &Piece, schema: &SchemaRef, columns: &[usize], coerces: bool) -> Result<Batches> {

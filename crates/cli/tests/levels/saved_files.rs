@@ -86,3 +86,14 @@ fn a_late_odd_value_never_retypes_or_shortens_a_column_silently() {
     let texts = save("t.jsonl", &mixed.replace('1', "\"1\""));
     assert_eq!(contents(&save("t.jsonl", mixed), "t.jsonl --text a"), contents(&texts, "t.jsonl"));
 }
+
+#[test]
+fn json_keeps_nulls_in_arrays_and_never_rounds_an_integer() {
+    let read = |text: &str, flags: &str| contents(&save("t.jsonl", text), &format!("t.jsonl {flags}"));
+    assert_ne!(read(r#"{"b":[null,{"x":1}],"c":[[1],null]}"#, ""), read(r#"{"b":[{"x":1}],"c":[[1],null]}"#, ""));
+    assert_refused("t.jsonl", r#"{"a":18446744073709551615}"#, &["line 1, column `a`", "--text"]);
+    assert_eq!(read(r#"{"a":18446744073709551615}"#, "--text a"), read(r#"{"a":"18446744073709551615"}"#, ""));
+    let clash = "{\"ok\":1,\"a\":1}\n{\"ok\":2,\"a\":{\"b\":1}}";
+    assert_refused("t.jsonl", clash, &["line 2"]);
+    assert_eq!(read(clash, "--columns ok")[0], 2);
+}
