@@ -51,8 +51,9 @@ pub use offheap_derive::Record;
 pub use row::Record;
 #[cfg(feature = "store")]
 pub use store::{
-    BlockId, BlockManager, BlockStatus, Blocks, BoxError, Builder, DatasetId, Error, Eviction, Lookup, Origin, Pinned,
-    Placement, Reader, Stats, StorageLevel, Stored, Waiter, Writer,
+    BlockEvent, BlockId, BlockManager, BlockStatus, Blocks, BoxError, Builder, DatasetId, Error, Eviction, Lookup,
+    Origin, Pinned, Placement, Reader, Reservation, Resized, Scratch, Stats, StorageLevel, Stored, TaskMemory, Waiter,
+    Writer,
 };
 
 /// What `#[derive(Record)]` expands to. It may change in any release.

@@ -24,8 +24,9 @@ pub struct Arena(Arc<Shared>);
 
 struct Shared {
     heap: Mutex<Heap>,
-    limit: usize,
-    /// A lower limit on pages alone.
+    /// It changes only under the heap's lock.
+    limit: AtomicUsize,
+    /// A limit on pages alone.
     page_limit: usize,
     ledger: Arc<Ledger>,
 }
@@ -92,8 +93,8 @@ impl Arena {
 
     pub(crate) fn with_page_limit(limit: usize, page_limit: usize) -> Self {
         let limit = limit.min(MAX_LIMIT);
-        let page_limit = page_limit.min(limit);
-        Self(Arc::new(Shared { heap: Mutex::new(Heap::new(page_limit)), limit, page_limit, ledger: Arc::default() }))
+        let heap = Mutex::new(Heap::new(page_limit.min(limit)));
+        Self(Arc::new(Shared { heap, limit: limit.into(), page_limit, ledger: Arc::default() }))
     }
 
     /// Allocates `len` bytes. They are not cleared, and may hold what an earlier buffer did.
@@ -101,7 +102,7 @@ impl Arena {
     /// # Errors
     /// There is no room within the limit, or the kernel refused a mapping.
     pub fn allocate(&self, len: usize) -> Result<Buffer, ArenaError> {
-        let full = ArenaError::Full { requested: len, limit: self.0.limit };
+        let full = ArenaError::Full { requested: len, limit: self.limit() };
         self.allocate_leaving(len, 0).map_err(|shortfall| shortfall.system.map_or(full, ArenaError::System))
     }
 
@@ -121,12 +122,12 @@ impl Arena {
     /// Allocates only if `headroom` bytes would still be available.
     #[allow(unsafe_code)]
     pub(crate) fn allocate_leaving(&self, len: usize, headroom: usize) -> Result<Buffer, Shortfall> {
-        Shortfall::check(len, self.0.page_limit, false)?;
+        Shortfall::check(len, self.page_limit(), false)?;
         let mut heap = self.heap();
         let plan = heap.plan(footprint(len));
         let pages = heap.held() + plan.cost + headroom;
-        Shortfall::check(pages + self.lent(), self.0.limit, false)?;
-        Shortfall::check(pages, self.0.page_limit, true)?;
+        Shortfall::check(pages + self.lent(), self.limit(), false)?;
+        Shortfall::check(pages, self.page_limit(), true)?;
         let start = heap.allocate(plan).map_err(Shortfall::refused(len))?;
         let purged = self.purge_for(&mut heap, 0);
         drop(heap);
@@ -142,11 +143,19 @@ impl Arena {
 
     /// Drops idle pages until `more` bytes fit beside the resident ones.
     fn purge_for(&self, heap: &mut Heap, more: usize) -> Result<(), Shortfall> {
-        let allowed = self.0.page_limit.min(self.0.limit.saturating_sub(self.lent() + more));
+        let allowed = self.page_limit().min(self.limit().saturating_sub(self.lent() + more));
         match heap.resident.saturating_sub(allowed) {
             0 => Ok(()),
             excess => heap.purge(excess.max(PURGE_STEP)).map_err(Shortfall::refused(excess)),
         }
+    }
+
+    pub(crate) fn limit(&self) -> usize {
+        self.0.limit.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn page_limit(&self) -> usize {
+        self.0.page_limit.min(self.limit())
     }
 
     fn lent(&self) -> usize {
@@ -169,9 +178,9 @@ impl Arena {
         covers_pages: bool,
     ) -> Result<super::Loan, Shortfall> {
         let mut heap = self.heap();
-        Shortfall::check((heap.held() + self.lent() + headroom).saturating_add(bytes), self.0.limit, false)?;
+        Shortfall::check((heap.held() + self.lent() + headroom).saturating_add(bytes), self.limit(), false)?;
         if covers_pages {
-            Shortfall::check(heap.held() + headroom, self.0.page_limit, true)?;
+            Shortfall::check(heap.held() + headroom, self.page_limit(), true)?;
         }
         self.purge_for(&mut heap, bytes)?;
         Ok(super::Loan::take(&self.0.ledger, bytes))
@@ -180,8 +189,31 @@ impl Arena {
     /// Whether `bytes` more, of pages or of loans, would fit.
     pub(crate) fn check_room(&self, bytes: usize, as_pages: bool) -> Result<(), Shortfall> {
         let needed = self.heap().held().saturating_add(bytes);
-        Shortfall::check(needed.saturating_add(self.lent()), self.0.limit, false)?;
-        if as_pages { Shortfall::check(needed, self.0.page_limit, true) } else { Ok(()) }
+        Shortfall::check(needed.saturating_add(self.lent()), self.limit(), false)?;
+        if as_pages { Shortfall::check(needed, self.page_limit(), true) } else { Ok(()) }
+    }
+
+    /// Sets the limit to `target`, or as near as leaves `headroom` beside what is in use.
+    pub(crate) fn move_limit_towards(&self, target: usize, headroom: usize) -> Result<(), Shortfall> {
+        let mut heap = self.heap();
+        let needed = (heap.held() + self.lent() + headroom).min(self.limit());
+        self.0.limit.store(target.clamp(needed, MAX_LIMIT), Ordering::Relaxed);
+        heap.size_regions_for(self.page_limit());
+        self.purge_for(&mut heap, 0)?;
+        Shortfall::check(needed, target, false)
+    }
+
+    /// Resident pages and loans.
+    pub(crate) fn footprint(&self) -> usize {
+        self.heap().resident + self.lent()
+    }
+
+    /// Gives idle pages back until the footprint is `goal` at most.
+    pub(crate) fn purge_down_to(&self, goal: usize) -> Result<(), Shortfall> {
+        let mut heap = self.heap();
+        let excess = (heap.resident + self.lent()).saturating_sub(goal);
+        heap.purge(excess).map_err(Shortfall::refused(excess))?;
+        Shortfall::check(heap.resident + self.lent(), goal, false)
     }
 
     /// The arena's sizes and the bytes lent, at one moment.
@@ -201,6 +233,6 @@ fn stats_of(heap: &Heap) -> ArenaStats {
 
 impl fmt::Debug for Arena {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Arena").field("limit", &self.0.limit).field("stats", &self.stats()).finish()
+        f.debug_struct("Arena").field("limit", &self.limit()).field("stats", &self.stats()).finish()
     }
 }

@@ -50,10 +50,9 @@ enum Site {
 
 impl Heap {
     pub(super) fn new(limit: usize) -> Self {
-        let page = region::page_size();
-        Self {
-            page,
-            region_bytes: limit.min(REGION_BYTES).next_multiple_of(page),
+        let mut heap = Self {
+            page: region::page_size(),
+            region_bytes: 0,
             regions: BTreeMap::new(),
             dirty: Extents::default(),
             clean: Extents::default(),
@@ -61,7 +60,13 @@ impl Heap {
             idle: 0,
             resident: 0,
             live: 0,
-        }
+        };
+        heap.size_regions_for(limit);
+        heap
+    }
+
+    pub(super) fn size_regions_for(&mut self, limit: usize) {
+        self.region_bytes = self.page_up(limit.min(REGION_BYTES));
     }
 
     /// The bytes of all pages that hold part of a live buffer.

@@ -30,3 +30,5 @@ pub use handle::{Arena, ArenaError, ArenaStats};
 pub use heap::ALIGNMENT;
 #[cfg(feature = "store")]
 pub(crate) use loan::Loan;
+#[cfg(feature = "store")]
+pub(crate) use region::trim_system_heap;

@@ -16,6 +16,16 @@ pub(super) fn page_size() -> usize {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
+/// Asks the C library to give back what it has kept of dropped objects. Only glibc can be asked.
+#[cfg(feature = "store")]
+pub(crate) fn trim_system_heap() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it releases free pages only, under the allocator's own locks.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 pub(super) struct Region {
     map: MmapRaw,
     /// The usable addresses. They stop short of the mapping's end, so no two regions touch.

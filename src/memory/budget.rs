@@ -1,6 +1,7 @@
-//! One limit, shared by three kinds of use.
+//! One limit, shared by four kinds of use.
 //!
 //! - **Cache** is what stays: chunks and objects of stored blocks. It leaves the reserve alone.
+//! - **Execution** is what tasks reserve. It takes the same room as the cache, and may evict it.
 //! - **Transit** is what passes: a chunk being filled, read or decompressed. It may use everything,
 //!   and the reserve exists so that some is always to be had.
 //! - **Bookkeeping** for blocks on disk stays too, but may take a third of the reserve. A dataset that
@@ -11,7 +12,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::arena::{Arena, ArenaError, Buffer, Loan, Shortfall};
 
-use super::{InTransit, Workspace};
+use super::{Execution, InTransit, Workspace};
 
 /// Below this the reserve would leave no useful room.
 pub(crate) const MIN_BUDGET: usize = 256 << 10;
@@ -20,12 +21,11 @@ const MAX_RESERVE: usize = 64 << 20;
 
 pub(crate) struct Budget {
     pub(crate) arena: Arena,
-    pub(crate) limit: usize,
+    pub(crate) execution: Execution,
     /// The size of a full chunk.
     pub(crate) chunk: usize,
-    /// The largest buffer that an otherwise empty store is sure to have room for.
-    pub(crate) largest_buffer: usize,
-    reserve: usize,
+    /// The pages under the workspace.
+    set_aside: usize,
     in_transit: Arc<AtomicUsize>,
     /// A spill frees memory, so it must be able to run when none is free.
     last_workspace: Mutex<Buffer>,
@@ -39,33 +39,74 @@ impl Budget {
         let chunk = (1 << (pages / 128).ilog2()).min(MAX_CHUNK);
         let last_workspace = arena.allocate(workspace_for(chunk))?;
         Ok(Self {
-            limit,
+            execution: Execution::default(),
             chunk,
-            largest_buffer: pages - arena.stats().resident_bytes - chunk,
-            reserve: (pages / 128).clamp(6 * chunk, MAX_RESERVE),
+            set_aside: arena.stats().resident_bytes,
             in_transit: Arc::default(),
             last_workspace: Mutex::new(last_workspace),
             arena,
         })
     }
 
+    pub(crate) fn limit(&self) -> usize {
+        self.arena.limit()
+    }
+
+    /// The chunk size is fixed, so the limit cannot fall below the room that a few chunks take.
+    pub(crate) fn lowest_limit(&self) -> usize {
+        MIN_BUDGET.max(16 * self.chunk)
+    }
+
+    pub(crate) fn move_limit_towards(&self, limit: usize) -> Result<(), Shortfall> {
+        self.arena.move_limit_towards(limit, self.unused(self.reserve_of(limit.min(self.arena.page_limit())), 0))
+    }
+
+    /// The largest buffer that an otherwise empty store is sure to have room for.
+    pub(crate) fn largest_buffer(&self) -> usize {
+        self.arena.page_limit() - self.set_aside - self.chunk
+    }
+
+    /// What all tasks together may hold: everything but the blocks within the storage fraction.
+    pub(crate) fn execution_reach(&self, storage_fraction: f64) -> usize {
+        let (sizes, (arena, lent)) = (self.execution.sizes(), self.arena.stats_and_loans());
+        let used = arena.resident_bytes - arena.idle_bytes + lent + sizes.overdraft;
+        let (storage, usable) =
+            (used.saturating_sub(sizes.bytes + self.set_aside), self.limit() - self.set_aside - self.reserve());
+        usable - storage.min((usable as f64 * storage_fraction) as usize).min(usable)
+    }
+
+    /// Covers as much of the overdraft as there is room for.
+    pub(crate) fn cover_overdraft(&self) -> Result<(), Shortfall> {
+        let lend = |bytes| {
+            self.arena.lend_leaving(bytes, self.unused(self.reserve(), 0), false).map(|loan| self.execution.cover(loan))
+        };
+        match self.execution.overdraft() {
+            0 => Ok(()),
+            owed => lend(owed).inspect_err(|shortfall| _ = lend(owed.saturating_sub(shortfall.bytes))),
+        }
+    }
+
+    pub(crate) fn scratch_buffer(&self, len: usize) -> Result<Buffer, Shortfall> {
+        self.arena.allocate_leaving(len, self.cache_headroom(0))
+    }
+
     /// A buffer, and a loan of `overhead` bytes to go with it.
     pub(crate) fn cache_buffer(&self, len: usize, overhead: usize) -> Result<(Buffer, Loan), Shortfall> {
-        Ok((self.arena.allocate_leaving(len, overhead + self.unused(self.reserve, 0))?, self.cache_loan(overhead)?))
+        Ok((self.arena.allocate_leaving(len, overhead + self.cache_headroom(0))?, self.cache_loan(overhead)?))
     }
 
     pub(crate) fn cache_loan(&self, bytes: usize) -> Result<Loan, Shortfall> {
-        self.arena.lend_leaving(bytes, self.unused(self.reserve, 0), false)
+        self.arena.lend_leaving(bytes, self.cache_headroom(0), false)
     }
 
     /// A loan of `bytes` that also makes room for a buffer in transit to stay.
     pub(crate) fn cache_loan_keeping(&self, bytes: usize, staying: &InTransit<Buffer>) -> Result<Loan, Shortfall> {
-        self.arena.lend_leaving(bytes, self.unused(self.reserve, staying.bytes()), true)
+        self.arena.lend_leaving(bytes, self.cache_headroom(staying.bytes()), true)
     }
 
     /// Whether the cache has room for `bytes` more.
     pub(crate) fn check_cache_room(&self, bytes: usize, as_pages: bool) -> Result<(), Shortfall> {
-        self.arena.check_room(bytes.saturating_add(self.unused(self.reserve, 0)), as_pages)
+        self.arena.check_room(bytes.saturating_add(self.cache_headroom(0)), as_pages)
     }
 
     pub(crate) fn bookkeeping(&self, bytes: usize) -> Result<Loan, Shortfall> {
@@ -97,8 +138,21 @@ impl Budget {
         }
     }
 
+    fn reserve(&self) -> usize {
+        self.reserve_of(self.arena.page_limit())
+    }
+
+    fn reserve_of(&self, pages: usize) -> usize {
+        (pages / 128).clamp(6 * self.chunk, MAX_RESERVE)
+    }
+
+    /// An overdraft stops the cache from growing, but not reads and spills, which help to end it.
+    fn cache_headroom(&self, leaving_transit: usize) -> usize {
+        self.unused(self.reserve(), leaving_transit) + self.execution.overdraft()
+    }
+
     fn transit_share(&self) -> usize {
-        self.reserve / 3 * 2
+        self.reserve() / 3 * 2
     }
 
     /// What buffers in transit leave of `reserve`, not counting `leaving` bytes of them.

@@ -1,5 +1,6 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use crate::disk::io::{Io, SystemIo};
 use crate::disk::{Compression, Disk};
@@ -18,6 +19,8 @@ pub struct Builder {
     arena_limit: usize,
     disk: Option<(PathBuf, u64)>,
     eviction: Eviction,
+    storage_fraction: f64,
+    execution_wait: Duration,
     memory_compression: Compression,
     disk_compression: Compression,
 }
@@ -29,6 +32,8 @@ impl Default for Builder {
             arena_limit: usize::MAX,
             disk: None,
             eviction: Eviction::default(),
+            storage_fraction: 0.5,
+            execution_wait: Duration::from_secs(30),
             memory_compression: Compression::Lz4,
             disk_compression: Compression::None,
         }
@@ -58,6 +63,17 @@ impl Builder {
         Self { eviction, ..self }
     }
 
+    /// The share of the budget within which cached blocks are safe from [execution](super::TaskMemory).
+    /// It is neither set aside for them nor a cap. The default is 0.5.
+    pub fn storage_fraction(self, storage_fraction: f64) -> Self {
+        Self { storage_fraction, ..self }
+    }
+
+    /// How long a task waits for others to release its fair share. The default is 30 seconds.
+    pub fn execution_wait(self, execution_wait: Duration) -> Self {
+        Self { execution_wait, ..self }
+    }
+
     /// The compression of serialized levels, in memory and in their files. The default is LZ4.
     pub fn memory_compression(self, compression: Compression) -> Self {
         Self { memory_compression: compression, ..self }
@@ -71,7 +87,7 @@ impl Builder {
     /// Builds the store, and clears what dead stores left in its directory.
     ///
     /// # Errors
-    /// The budget or the arena's cap is too small, or the directory cannot be written.
+    /// A setting is out of range, or the directory cannot be written.
     pub fn build(self) -> Result<BlockManager, Error> {
         self.build_with(Arc::new(SystemIo))
     }
@@ -83,6 +99,10 @@ impl Builder {
                     reason: format!("the {name} is {bytes} bytes, and must be at least {MIN_BUDGET}"),
                 });
             }
+        }
+        if !(0.0..=1.0).contains(&self.storage_fraction) {
+            let reason = format!("the storage fraction is {}, and must be from 0 to 1", self.storage_fraction);
+            return Err(Error::Setting { reason });
         }
         let budget = Budget::new(self.memory, self.arena_limit, spill::workspace_len)
             .map_err(|error| Error::Setting { reason: error.to_string() })?;
@@ -101,6 +121,8 @@ impl Builder {
                 .transpose()
                 .map_err(Error::of_io)?,
             eviction: self.eviction,
+            storage_fraction: self.storage_fraction,
+            execution_wait: self.execution_wait,
             memory_compression: self.memory_compression,
             disk_compression: self.disk_compression,
         };

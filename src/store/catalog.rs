@@ -4,6 +4,7 @@
 //! what is taken out goes to the [`Trash`], which the lock's guard empties after unlocking.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -11,6 +12,7 @@ use crate::arena::Loan;
 use crate::codec::Kind;
 
 use super::body::{Body, OnDisk};
+use super::events::{BlockEvent, Reported, Subscribers};
 use super::flight::Flight;
 use super::id::Member;
 use super::index::IndexWriter;
@@ -27,6 +29,7 @@ pub(super) struct Catalog {
     pub(super) counts: Stats,
     /// Evictions that have chosen their victims and not yet freed them.
     pub(super) evictions_under_way: usize,
+    pub(super) subscribers: Subscribers,
     pub(super) trash: Trash,
 }
 
@@ -49,6 +52,7 @@ pub(super) struct Entry {
     pub(super) stamp: u64,
     /// The stamp that each tier's queue has it under, if it may be evicted from that tier.
     pub(super) queued: [Option<u64>; 2],
+    pub(super) reported: Reported,
     pub(super) charge: Arc<Loan>,
     pub(super) _schema: Option<Arc<SharedSchema>>,
 }
@@ -86,12 +90,16 @@ impl Entry {
         }
     }
 
+    pub(super) fn placement(&self) -> Placement {
+        self.memory.as_ref().map_or(Placement::Disk, |body| body.placement)
+    }
+
     pub(super) fn status(&self) -> BlockStatus {
         let (memory, file) = (self.memory.as_deref(), self.disk.as_ref().map(|copy| &copy.file));
         BlockStatus {
             level: self.level,
             origin: self.origin,
-            placement: memory.map_or(Placement::Disk, |body| body.placement),
+            placement: self.placement(),
             items: memory.map(Body::items).or(file.map(|file| file.items())).unwrap_or(0),
             memory_bytes: memory.map_or(0, |body| body.bytes),
             disk_bytes: file.map_or(0, |file| file.len()),
@@ -109,6 +117,7 @@ impl Catalog {
             lrus: Default::default(),
             counts: Stats::default(),
             evictions_under_way: 0,
+            subscribers: Subscribers::default(),
             trash: Trash::default(),
         }
     }
@@ -132,6 +141,7 @@ impl Catalog {
         if entry.memory.is_some() {
             self.unindex(id);
         }
+        self.subscribers.send(|| BlockEvent::Dropped(id.clone()));
         self.trash.entries.push(entry);
         true
     }
@@ -178,13 +188,14 @@ impl Catalog {
         self.requeue(id);
     }
 
-    /// Brings the queues in line with the copies that a block has, and removes it if it has none.
+    /// Brings the queues and subscribers in line with the copies that a block has, and removes it if it has none.
     pub(super) fn requeue(&mut self, id: &BlockId) {
         let Some(entry) = self.entries.get_mut(id) else { return };
         if entry.memory.is_none() && entry.disk.is_none() {
             self.remove(id);
             return;
         }
+        self.subscribers.note_copies(id, entry);
         for tier in [Tier::Memory, Tier::Disk] {
             let (lru, stamp) = (&mut self.lrus[tier as usize], entry.may_leave(tier).then(|| entry.last_used()));
             let old = std::mem::replace(&mut entry.queued[tier as usize], stamp);
@@ -195,19 +206,19 @@ impl Catalog {
         }
     }
 
-    /// The least recently used blocks whose `worth` adds up to `needed`, or none if they all fall
-    /// short. Pinned blocks, those of `protected` and those worth nothing are passed over.
+    /// The least recently used blocks whose `worth` adds up to the end of `needed`, or none if they all
+    /// fall short of its start. Pinned blocks, those of `protected` and those worth nothing are passed over.
     pub(super) fn victims(
         &mut self,
         tier: Tier,
-        needed: u64,
+        needed: RangeInclusive<u64>,
         protected: Option<&DatasetId>,
         worth: impl Fn(&Entry) -> u64,
     ) -> Vec<BlockId> {
         let lru = &mut self.lrus[tier as usize];
         let started = lru::fresh_stamp();
         let (mut victims, mut seen, mut total) = (Vec::new(), Vec::new(), 0);
-        while total < needed
+        while total < *needed.end()
             && let Some((id, stamp)) = lru.oldest(protected)
         {
             lru.remove(&id, stamp);
@@ -226,7 +237,7 @@ impl Catalog {
             seen.push((id, stamp));
         }
         seen.iter().for_each(|(id, stamp)| lru.insert(id, *stamp));
-        if total < needed { Vec::new() } else { victims }
+        if total < *needed.start() { Vec::new() } else { victims }
     }
 
     fn unindex(&mut self, id: &BlockId) {

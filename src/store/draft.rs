@@ -156,7 +156,7 @@ impl<C: Codec> Draft<C> {
             }
         }
         // An object may be far larger encoded, and its file could then never be read.
-        if let Err(error) = self.packer.check_size(oversized, self.store.budget.largest_buffer) {
+        if let Err(error) = self.packer.check_size(oversized, self.store.budget.largest_buffer()) {
             self.parts.push_back(self.packer.settle(loose).0);
             return Err(error);
         }
@@ -284,6 +284,7 @@ impl<C: Codec> Draft<C> {
             is_being_promoted: false,
             stamp: lru::fresh_stamp(),
             queued: [None; 2],
+            reported: None,
             charge,
             _schema: self.schema.clone(),
         });

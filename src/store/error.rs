@@ -41,6 +41,11 @@ pub enum Error {
         "no memory for block {block}: it does not fit the budget of {budget} bytes beside what is pinned, irreplaceable or of its own dataset"
     )]
     OutOfMemory { block: BlockId, budget: usize },
+    /// A task cannot have more execution memory.
+    #[error(
+        "no execution memory for {requested} more bytes: the task holds {held}, its share is {share} at most, and the rest is other tasks' or blocks that cannot go"
+    )]
+    ExecutionMemory { requested: usize, held: usize, share: usize },
     /// The disk quota is full of blocks that cannot go.
     #[error("no room for block {block} within the disk quota of {quota} bytes")]
     DiskQuota { block: BlockId, quota: u64 },

@@ -32,6 +32,16 @@ impl Store {
         memory::with_eviction(Evictor::new(self, self.protected(id)), attempt)
     }
 
+    /// The same for a request that belongs to no dataset.
+    pub(super) fn with_room_from_any<T>(&self, attempt: impl FnMut() -> Result<T, Shortfall>) -> Option<T> {
+        memory::with_eviction(Evictor::new(self, None), attempt)
+    }
+
+    /// Evicts until `attempt` succeeds or no block is left that can go.
+    pub(super) fn evict_towards(&self, attempt: impl FnMut() -> Result<(), Shortfall>) {
+        memory::with_eviction(Evictor { takes_less: true, ..Evictor::new(self, None) }, attempt);
+    }
+
     /// For a thread that holds no part of a block, and cannot go on without this memory. If the rule
     /// frees too little, any block may go; if that is too little, it waits for others to finish.
     pub(super) fn insist<T>(
@@ -45,7 +55,7 @@ impl Store {
             // Chunks in transit are back within moments, and cost less to wait for than a block does to lose.
             let others_are_busy = rounds < 8 && self.budget.has_transit();
             match self.with_room(id, &mut attempt) {
-                None if !others_are_busy => memory::with_eviction(Evictor::new(self, None), &mut attempt),
+                None if !others_are_busy => self.with_room_from_any(&mut attempt),
                 granted => granted,
             }
         });
@@ -71,8 +81,8 @@ impl Store {
     /// Whether `bytes` more could be cached for `id`. It evicts nothing.
     pub(super) fn could_cache(&self, id: &BlockId, bytes: usize, as_pages: bool) -> bool {
         let Err(shortfall) = self.budget.check_cache_room(bytes, as_pages) else { return true };
-        let worth = |entry: &Entry| memory_worth(entry, &shortfall);
-        !self.lock().victims(Tier::Memory, shortfall.bytes as u64, self.protected(id), worth).is_empty()
+        let (needed, worth) = (shortfall.bytes as u64, |entry: &Entry| memory_worth(entry, &shortfall));
+        !self.lock().victims(Tier::Memory, needed..=needed, self.protected(id), worth).is_empty()
     }
 
     /// Deletes recomputable blocks' files that are worth `needed` together, or none.
@@ -83,7 +93,7 @@ impl Store {
         worth: impl Fn(&Entry) -> u64,
     ) -> bool {
         let mut catalog = self.lock();
-        let victims = catalog.victims(Tier::Disk, needed, protected, worth);
+        let victims = catalog.victims(Tier::Disk, needed..=needed, protected, worth);
         catalog.counts.disk_evictions += victims.len() as u64;
         victims.iter().for_each(|id| catalog.drop_disk_copy(id));
         !victims.is_empty()
@@ -104,6 +114,8 @@ struct Evictor<'a> {
     protected: Option<&'a DatasetId>,
     /// Whether blocks on disk may go too, and the dataset whose blocks may not.
     drops_files: Option<Option<&'a DatasetId>>,
+    /// Whether to evict even if that frees too little.
+    takes_less: bool,
     failed_spills: u32,
     waits: u32,
 }
@@ -119,7 +131,7 @@ struct Victim {
 
 impl<'a> Evictor<'a> {
     fn new(store: &'a Store, protected: Option<&'a DatasetId>) -> Self {
-        Self { store, protected, drops_files: None, failed_spills: 0, waits: 0 }
+        Self { store, protected, drops_files: None, takes_less: false, failed_spills: 0, waits: 0 }
     }
 
     /// The block stays readable in memory until its file is whole.
@@ -164,7 +176,9 @@ impl Evict for Evictor<'_> {
         };
         let worth = |entry: &Entry| if is_stuck(entry) { 0 } else { memory_worth(entry, shortfall) };
         let mut catalog = self.store.lock();
-        let victims = catalog.victims(Tier::Memory, shortfall.bytes as u64, self.protected, worth);
+        let needed = shortfall.bytes as u64;
+        let victims =
+            catalog.victims(Tier::Memory, if self.takes_less { 0 } else { needed }..=needed, self.protected, worth);
         if victims.is_empty() {
             drop(catalog);
             index::collect();

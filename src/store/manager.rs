@@ -8,6 +8,7 @@ use super::catalog::in_dataset;
 use super::shared::Store;
 use super::{
     BlockId, BlockStatus, Blocks, BoxError, Builder, DatasetId, Error, Origin, Reader, Stats, StorageLevel, Stored,
+    TaskMemory,
 };
 
 /// Keeps blocks in memory and on disk under one hard memory budget. Clones share one store.
@@ -104,6 +105,11 @@ impl BlockManager {
         producer.is_some()
     }
 
+    /// Starts a task that takes execution memory from this store's budget.
+    pub fn task(&self) -> TaskMemory {
+        TaskMemory::new(&self.store)
+    }
+
     /// Where a block is. Asking does not count as using it.
     pub fn status(&self, id: &BlockId) -> Option<BlockStatus> {
         self.store.lock().entries.get(id).map(|entry| entry.status())
@@ -118,12 +124,15 @@ impl BlockManager {
     pub fn stats(&self) -> Stats {
         let (arena, lent) = self.store.budget.arena.stats_and_loans();
         let arena_bytes = arena.resident_bytes - arena.idle_bytes;
-        let catalog = self.store.lock();
+        let (execution, catalog) = (self.store.budget.execution.sizes(), self.store.lock());
         Stats {
-            budget_bytes: self.store.budget.limit,
+            budget_bytes: self.store.budget.limit(),
             used_bytes: arena_bytes + lent,
             idle_bytes: arena.idle_bytes,
             arena_bytes,
+            execution_bytes: execution.bytes,
+            overdraft_bytes: execution.overdraft,
+            peak_overdraft_bytes: execution.peak_overdraft,
             disk_bytes: self.store.disk.as_ref().map_or(0, |disk| disk.used()),
             blocks: catalog.entries.len(),
             memory_hits: self.store.memory_hits.total(),

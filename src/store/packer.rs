@@ -71,7 +71,7 @@ impl<C: Codec> Packer<C> {
             Open::Objects { segment, target, .. } => {
                 let has_more = source.gather(segment, *target).map_err(|fault| fault.in_block(&self.id))?;
                 let bytes = segment.bytes();
-                return self.check_size(bytes, budget.limit).map(|()| has_more.then_some(Want::Objects));
+                return self.check_size(bytes, budget.limit()).map(|()| has_more.then_some(Want::Objects));
             }
             Open::Nothing if as_objects => return Ok(Some(Want::Objects)),
             Open::Nothing => {
@@ -80,7 +80,7 @@ impl<C: Codec> Packer<C> {
         };
         let Some(needs) = needs.map_err(|fault| fault.in_block(&self.id))? else { return Ok(None) };
         let at_least = needs.checked()?.next_multiple_of(ALIGNMENT);
-        self.check_size(at_least, budget.largest_buffer).map(|()| Some(Want::Chunk { at_least }))
+        self.check_size(at_least, budget.largest_buffer()).map(|()| Some(Want::Chunk { at_least }))
     }
 
     /// Opens a part. Sizes start small and grow, so that a small block ties up little.

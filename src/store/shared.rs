@@ -4,6 +4,7 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, RwLock};
+use std::time::Duration;
 
 use crate::disk::{Compression, Disk};
 use crate::memory::Budget;
@@ -25,6 +26,8 @@ pub(super) struct Store {
     pub(super) budget: Budget,
     pub(super) disk: Option<Arc<Disk>>,
     pub(super) eviction: Eviction,
+    pub(super) storage_fraction: f64,
+    pub(super) execution_wait: Duration,
     pub(super) memory_compression: Compression,
     pub(super) disk_compression: Compression,
 }
@@ -63,11 +66,11 @@ impl Store {
 
     /// Reading a compressed chunk takes room for both its forms, which the largest cannot have.
     pub(super) fn compression_for(&self, wanted: Compression, len: usize) -> Compression {
-        if len <= self.budget.largest_buffer / 2 { wanted } else { Compression::None }
+        if len <= self.budget.largest_buffer() / 2 { wanted } else { Compression::None }
     }
 
     pub(super) fn out_of_memory(&self, id: &BlockId) -> Error {
-        Error::OutOfMemory { block: id.clone(), budget: self.budget.limit }
+        Error::OutOfMemory { block: id.clone(), budget: self.budget.limit() }
     }
 }
 

@@ -50,12 +50,18 @@ pub struct BlockStatus {
 pub struct Stats {
     /// The memory budget.
     pub budget_bytes: usize,
-    /// All that is charged to it: pages in use, objects and bookkeeping.
+    /// All that is charged to it: pages in use, objects, bookkeeping and execution, less any overdraft.
     pub used_bytes: usize,
     /// Free pages that are still resident. With `used_bytes` they stay within the budget.
     pub idle_bytes: usize,
     /// The arena's share of `used_bytes`.
     pub arena_bytes: usize,
+    /// What tasks have reserved or allocated, any overdraft included.
+    pub execution_bytes: usize,
+    /// What [`Reservation::overdraw`](super::Reservation::overdraw) holds past the budget.
+    pub overdraft_bytes: usize,
+    /// The most that it has held past the budget.
+    pub peak_overdraft_bytes: usize,
     /// What spill files take of the quota.
     pub disk_bytes: u64,
     /// Blocks in memory, on disk or both.

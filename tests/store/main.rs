@@ -2,6 +2,7 @@ mod budget;
 mod codecs;
 mod damage;
 mod eviction;
+mod execution;
 mod flights;
 mod model;
 mod placement;
