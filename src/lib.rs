@@ -19,13 +19,15 @@
 //! # Ok::<(), offheap::Error>(())
 //! ```
 //!
-//! `BlockManager` is the store, `codec` says what blocks can hold, and `levels` compares storage
-//! levels on your own data. [`row`] and [`arena`] work without a store.
+//! `BlockManager` is the store, and `codec` says what blocks can hold. `Dataset` adds lineage, and
+//! `checkpoint` is where it is cut. `levels` compares storage levels on your own data.
+//! [`row`] and [`arena`] work without a store.
 //!
 //! | feature | adds |
 //! | --- | --- |
 //! | `store` (default) | everything but [`row`] and [`arena`] |
 //! | `arrow` | Arrow record batches to rows and back |
+//! | `object-store` | checkpoints in S3 and other object stores |
 #![deny(missing_docs)]
 #![cfg_attr(not(test), deny(clippy::unwrap_used))]
 
@@ -34,7 +36,11 @@ compile_error!("offheap needs a 64-bit Unix");
 
 pub mod arena;
 #[cfg(feature = "store")]
+pub mod checkpoint;
+#[cfg(feature = "store")]
 pub mod codec;
+#[cfg(feature = "store")]
+mod dataset;
 #[cfg(feature = "store")]
 mod disk;
 #[cfg(feature = "store")]
@@ -45,6 +51,8 @@ pub mod row;
 #[cfg(feature = "store")]
 mod store;
 
+#[cfg(feature = "store")]
+pub use dataset::{Broadcast, Dataset, Items, Parent, Parents};
 #[cfg(feature = "store")]
 pub use disk::Compression;
 pub use offheap_derive::Record;
@@ -73,4 +81,6 @@ mod manual {
     mod readme {}
     #[doc = include_str!("../docs/embedding.md")]
     mod embedding {}
+    #[doc = include_str!("../docs/datasets.md")]
+    mod datasets {}
 }

@@ -25,7 +25,7 @@ fn random_use_never_overlaps_buffers_or_passes_the_limit() {
             assert!(arena.stats().resident_bytes <= 2 * MIB);
             assert_eq!(
                 arena.stats().allocated_bytes,
-                live.iter().map(|(buffer, _)| buffer.len().max(1).next_multiple_of(ALIGNMENT)).sum()
+                live.iter().map(|(buffer, _)| buffer.len().max(1).next_multiple_of(ALIGNMENT)).sum::<usize>()
             );
         }
         live.clear();

@@ -21,10 +21,10 @@ use rkyv::{Archive, Serialize};
 use crate::row::layout::read_u32;
 use crate::row::sealed::Sealed;
 use crate::row::table::{self, Format, HEADER, Needs, Shape, Table};
-use crate::row::{Layout, MAX_ROW_BYTES};
+use crate::row::{Layout, MAX_ROW_BYTES, validate};
 
 use super::objects::NoObject;
-use super::{Codec, Encode, ItemError};
+use super::{Codec, Contents, Encode, ItemError};
 
 /// Archives keep this alignment wherever they move.
 const ALIGN: usize = 16;
@@ -90,6 +90,27 @@ impl<T: Archivable<Archived: Sync>> Codec for Rkyv<T> {
         Shape { format: Format::Rkyv, stride: STRIDE, slots: 1 }
     }
 
+    /// Any crate in a build can change rkyv's format through features, which the sample shows.
+    fn contents(&self) -> Contents {
+        let sample = rkyv::to_bytes::<BoxedError>(&(1_u8, 2_u32, 3_usize)).expect("numbers can be archived");
+        let sample: String = sample.iter().map(|byte| format!("{byte:02x}")).collect();
+        let (name, size, align) = (std::any::type_name::<T>(), size_of::<T::Archived>(), align_of::<T::Archived>());
+        Contents::Rkyv(format!("{name} (size {size}, alignment {align}, format {sample})"))
+    }
+
+    fn validate(&self, chunk: &mut [u8]) -> Result<Layout, String> {
+        validate::frame(chunk, self.shape(Layout::Compact))?;
+        for index in 0..table::item_count(chunk) {
+            let (len, payload) =
+                (read_u32(chunk, table::entry_start(STRIDE, index)), table::payload(chunk, STRIDE, index));
+            if !payload.as_ptr().addr().is_multiple_of(ALIGN) || payload.len() != len.next_multiple_of(ALIGN) {
+                return Err(format!("archive {index} is misaligned, or has another length than it states"));
+            }
+            check::<T>(&payload[..len]).map_err(|error| format!("archive {index} is not valid: {error}"))?;
+        }
+        Ok(Layout::Compact)
+    }
+
     #[inline(always)]
     unsafe fn view<'a>(&'a self, chunk: &'a [u8], _: Layout, index: usize) -> &'a T::Archived {
         let len = read_u32(chunk, table::entry_start(STRIDE, index));
@@ -121,10 +142,14 @@ fn archive<T: Archivable>(value: &T, table: &mut Table<'_>) -> Result<Option<Nee
     let Some(bytes) = gap.get(start..start + len).filter(|_| gap.len() >= STRIDE + ALIGN) else {
         return Ok(Some(Needs(HEADER + STRIDE + ALIGN + len.next_multiple_of(ALIGN))));
     };
+    check::<T>(bytes)?;
+    Ok(table.append_from_gap(start..start + len, ALIGN).err())
+}
+
+fn check<T: Archivable>(bytes: &[u8]) -> Result<(), BoxedError> {
     let mut validator =
         Validator::new(Movable(ArchiveValidator::with_max_depth(bytes, MAX_POINTER_DEPTH)), SharedValidator::new());
-    rkyv::api::access_with_context::<T::Archived, _, BoxedError>(bytes, &mut validator)?;
-    Ok(table.append_from_gap(start..start + len, ALIGN).err())
+    rkyv::api::access_with_context::<T::Archived, _, BoxedError>(bytes, &mut validator).map(|_| ())
 }
 
 /// Writes while there is room and then only counts, so that one pass gives the archive or its size.

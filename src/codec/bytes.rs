@@ -1,11 +1,11 @@
 #![allow(unsafe_code)]
 
-use crate::row::Layout;
 use crate::row::sealed::Sealed;
 use crate::row::table::{self, Format, Needs, Shape, Table};
+use crate::row::{Layout, validate};
 
 use super::objects::NoObject;
-use super::{Codec, Encode, ItemError};
+use super::{Codec, Contents, Encode, ItemError};
 
 /// Blocks of byte strings. Each is read back whole, so each must fit in memory.
 #[derive(Debug, Clone, Copy, Default)]
@@ -19,6 +19,15 @@ impl Codec for Bytes {
 
     fn shape(&self, _: Layout) -> Shape {
         Shape::of_payloads(Format::Bytes)
+    }
+
+    fn contents(&self) -> Contents {
+        Contents::Bytes
+    }
+
+    fn validate(&self, chunk: &mut [u8]) -> Result<Layout, String> {
+        validate::frame(chunk, self.shape(Layout::Compact))?;
+        Ok(Layout::Compact)
     }
 
     #[inline(always)]

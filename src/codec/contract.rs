@@ -26,6 +26,14 @@ pub trait Codec: Sealed + Clone + Send + Sync + 'static {
     #[doc(hidden)]
     fn shape(&self, layout: Layout) -> Shape;
 
+    #[doc(hidden)]
+    fn contents(&self) -> Contents;
+
+    /// Checks outside bytes, which are 16-byte aligned, so that they can be read as if this codec
+    /// had written them in the layout returned.
+    #[doc(hidden)]
+    fn validate(&self, chunk: &mut [u8]) -> Result<Layout, String>;
+
     /// # Safety
     /// `chunk` is 16-byte aligned, was written by an equal codec in `layout`, and has more than
     /// `index` items.
@@ -75,6 +83,24 @@ pub trait Encode<C: Codec>: Sized {
 pub enum ItemError {
     Row(RowError),
     Archive(String),
+}
+
+/// What a codec's items are, in terms that another process can compare.
+#[derive(PartialEq)]
+pub enum Contents {
+    Rows(Schema),
+    Bytes,
+    Rkyv(String),
+}
+
+impl fmt::Display for Contents {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rows(schema) => write!(f, "rows of ({schema})"),
+            Self::Bytes => f.write_str("bytes"),
+            Self::Rkyv(fingerprint) => write!(f, "rkyv values of {fingerprint}"),
+        }
+    }
 }
 
 /// What a block was written as. Unchecked reads are sound because it must equal the reader's codec.

@@ -12,6 +12,7 @@
 mod archived;
 mod bytes;
 mod contract;
+mod digest;
 pub(crate) mod objects;
 mod records;
 mod rows;
@@ -19,6 +20,7 @@ mod rows;
 pub use archived::{Archivable, Rkyv};
 pub use bytes::Bytes;
 pub use contract::{Codec, Input};
-pub(crate) use contract::{Encode, ItemError, Kind};
+pub(crate) use contract::{Contents, Encode, ItemError, Kind};
+pub(crate) use digest::Digest;
 pub use records::Records;
 pub use rows::Rows;

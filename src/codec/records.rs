@@ -6,10 +6,10 @@ use std::marker::PhantomData;
 use crate::row::layout::Geometry;
 use crate::row::sealed::Sealed;
 use crate::row::table::{Needs, Shape, Table};
-use crate::row::{Layout, Record, RowError, encode, typed};
+use crate::row::{Chunk, Layout, Record, RowError, encode, typed};
 
 use super::objects::Object;
-use super::{Codec, Encode, ItemError};
+use super::{Codec, Contents, Encode, ItemError};
 
 /// Blocks of a Rust type, as rows or as objects.
 pub struct Records<T>(PhantomData<fn(T) -> T>);
@@ -48,6 +48,16 @@ impl<T: Record> Codec for Records<T> {
     #[inline]
     fn shape(&self, layout: Layout) -> Shape {
         const { Geometry::of(T::COLUMNS) }.shape(layout)
+    }
+
+    fn contents(&self) -> Contents {
+        Contents::Rows(T::schema())
+    }
+
+    fn validate(&self, chunk: &mut [u8]) -> Result<Layout, String> {
+        let schema = T::schema();
+        let checked = Chunk::validate(chunk, &schema).and_then(|chunk| chunk.records::<T>().map(|_| chunk.layout()));
+        checked.map_err(|error| error.to_string())
     }
 
     #[inline(always)]

@@ -1,11 +1,11 @@
 #![allow(unsafe_code)]
 
 use crate::row::sealed::Sealed;
-use crate::row::table::{Needs, Shape, Table};
-use crate::row::{Chunk, Layout, Row, RowError, Schema, ToRow};
+use crate::row::table::{self, Needs, Shape, Table};
+use crate::row::{Chunk, Layout, Row, RowError, Schema, ToRow, validate};
 
 use super::objects::NoObject;
-use super::{Codec, Encode, ItemError};
+use super::{Codec, Contents, Encode, ItemError};
 
 /// Blocks of rows whose schema is known only at run time.
 #[derive(Debug, Clone)]
@@ -31,6 +31,17 @@ impl Codec for Rows {
 
     fn shape(&self, layout: Layout) -> Shape {
         self.0.geometry().shape(layout)
+    }
+
+    fn contents(&self) -> Contents {
+        Contents::Rows(self.0.clone())
+    }
+
+    fn validate(&self, chunk: &mut [u8]) -> Result<Layout, String> {
+        let (layout, all_utf8) = validate::chunk(chunk, &self.0).map_err(|error| error.to_string())?;
+        // Readers believe this flag, so it must be ours and not the sender's.
+        table::set_all_utf8(chunk, all_utf8);
+        Ok(layout)
     }
 
     #[inline(always)]

@@ -1,4 +1,4 @@
-use std::fmt;
+use std::{fmt, io};
 
 const ZSTD_LEVEL: i32 = 1;
 
@@ -52,6 +52,25 @@ impl Packing {
 
     pub(crate) fn plain_len(self) -> usize {
         self.plain_len as usize
+    }
+
+    /// The buffer that [`Packing::read_into`] takes. It is one, so that no reader waits with another in hand.
+    pub(crate) fn read_room(self, stored_len: usize) -> usize {
+        self.plain_len() + if self.is_plain() { 0 } else { stored_len }
+    }
+
+    /// Leaves the plain chunk at the start of `buffer`. `read` fills a slice with its stored bytes.
+    pub(crate) fn read_into(self, buffer: &mut [u8], read: impl FnOnce(&mut [u8]) -> io::Result<()>) -> io::Result<()> {
+        if self.is_plain() {
+            return read(buffer);
+        }
+        let (plain, stored) = buffer.split_at_mut(self.plain_len());
+        read(stored)?;
+        if self.unpack(stored, plain) {
+            Ok(())
+        } else {
+            Err(io::Error::new(io::ErrorKind::InvalidData, "a chunk does not decompress"))
+        }
     }
 
     /// Decompresses, and says whether that filled `plain` exactly.

@@ -21,8 +21,8 @@
 //! # Ok::<(), offheap::Error>(())
 //! ```
 
-mod digest;
+mod tabular;
 mod trial;
 
-pub use digest::Tabular;
+pub use tabular::Tabular;
 pub use trial::{Measurement, Trial};

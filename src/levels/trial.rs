@@ -4,12 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::codec::Input;
+use crate::codec::{Digest, Input};
 use crate::row::Layout;
 use crate::{BlockManager, BoxError, Builder, DatasetId, Error, Pinned, StorageLevel};
 
 use super::Tabular;
-use super::digest::Digest;
 
 /// How to measure a level: fill a new store, scan it several times, and then hash what it holds.
 #[derive(Clone)]

@@ -32,7 +32,7 @@ mod schema;
 pub(crate) mod table;
 pub(crate) mod typed;
 mod types;
-mod validate;
+pub(crate) mod validate;
 mod value;
 mod view;
 

@@ -209,8 +209,13 @@ pub(crate) fn is_all_utf8(chunk: &[u8]) -> bool {
     chunk[FLAGS_AT] & ALL_UTF8 != 0
 }
 
+#[cfg(feature = "store")]
+pub(crate) fn set_all_utf8(chunk: &mut [u8], all_utf8: bool) {
+    chunk[FLAGS_AT] = if all_utf8 { ALL_UTF8 } else { 0 };
+}
+
 pub(crate) fn has_format(chunk: &[u8], format: Format) -> bool {
-    chunk[FORMAT_AT] == format as u8
+    chunk.get(FORMAT_AT) == Some(&(format as u8))
 }
 
 #[inline(always)]

@@ -6,7 +6,7 @@
 //! bytes there. Each check returns whether all the strings that it saw are UTF-8.
 
 use super::layout::{self, MAX_ROW_BYTES, Slot, WIDE, is_null, read_u32, read_u64};
-use super::table::{self, Format, HEADER, MAX_CHUNK_BYTES};
+use super::table::{self, Format, HEADER, MAX_CHUNK_BYTES, Shape};
 use super::{DataType, Field, Layout, RowError, Schema};
 
 type Reason = &'static str;
@@ -41,8 +41,9 @@ pub(super) fn unsafe_row(bytes: &[u8], schema: &Schema) -> Result<bool, RowError
     spark_struct(bytes, schema).map_err(|fault| fault.at("row".to_owned()))
 }
 
-pub(super) fn chunk(bytes: &[u8], schema: &Schema) -> Result<(Layout, bool), RowError> {
-    let layout = frame(bytes, schema).map_err(|reason| Fault::from(reason).at("chunk".to_owned()))?;
+pub(crate) fn chunk(bytes: &[u8], schema: &Schema) -> Result<(Layout, bool), RowError> {
+    let layout = if table::has_format(bytes, Format::Spark) { Layout::Spark } else { Layout::Compact };
+    frame(bytes, schema.geometry().shape(layout)).map_err(|reason| Fault::from(reason).at("chunk".to_owned()))?;
     let mut all_utf8 = true;
     for index in 0..table::item_count(bytes) {
         let checked = match layout {
@@ -55,10 +56,8 @@ pub(super) fn chunk(bytes: &[u8], schema: &Schema) -> Result<(Layout, bool), Row
 }
 
 /// Checks the header, and that the slots lead down from the chunk's end without reaching the entries.
-fn frame(bytes: &[u8], schema: &Schema) -> Result<Layout, Reason> {
+pub(crate) fn frame(bytes: &[u8], shape: Shape) -> Result<(), Reason> {
     require((HEADER..=MAX_CHUNK_BYTES).contains(&bytes.len()), "no chunk has this length")?;
-    let layout = if table::has_format(bytes, Format::Spark) { Layout::Spark } else { Layout::Compact };
-    let shape = schema.geometry().shape(layout);
     let rows = table::item_count(bytes);
     let expected = table::header(shape, rows, table::is_all_utf8(bytes), bytes.len());
     require(bytes[..HEADER] == expected, "its header does not match its length and the schema")?;
@@ -72,7 +71,7 @@ fn frame(bytes: &[u8], schema: &Schema) -> Result<Layout, Reason> {
             end = start;
         }
     }
-    Ok(layout)
+    Ok(())
 }
 
 fn compact_row<'a>(chunk: &[u8], index: usize, schema: &'a Schema) -> Result<bool, Fault<'a>> {

@@ -144,7 +144,7 @@ impl<'s, C: Codec> Blocks<'s, C> {
         self.store.check_level(level)?;
         match self.find_in_memory(&id) {
             Some(hit) => Ok(hit),
-            None => self.compute_if_missing(&id, Recipe { level, producer: Box::new(move || boxed(produce())) }, true),
+            None => self.compute_if_missing(&id, Recipe::new(level, Box::new(move || boxed(produce()))), true),
         }
     }
 
@@ -215,7 +215,7 @@ impl<'s, C: Codec> Blocks<'s, C> {
         };
         let (blocks, level, block) = (self.clone().layout(registered.layout), registered.level, id.clone());
         blocks
-            .compute_if_missing(id, Recipe { level, producer: Box::new(move || (registered.produce)(&block)) }, true)
+            .compute_if_missing(id, Recipe::new(level, Box::new(move || (registered.produce)(&block))), true)
             .map(Some)
     }
 }

@@ -2,6 +2,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use crate::checkpoint::Checkpoints;
 use crate::disk::io::{Io, SystemIo};
 use crate::disk::{Compression, Disk};
 use crate::memory::{Budget, MIN_BUDGET};
@@ -18,6 +19,7 @@ pub struct Builder {
     memory: usize,
     arena_limit: usize,
     disk: Option<(PathBuf, u64)>,
+    checkpoints: Option<Checkpoints>,
     eviction: Eviction,
     storage_fraction: f64,
     execution_wait: Duration,
@@ -31,6 +33,7 @@ impl Default for Builder {
             memory: 0,
             arena_limit: usize::MAX,
             disk: None,
+            checkpoints: None,
             eviction: Eviction::default(),
             storage_fraction: 0.5,
             execution_wait: Duration::from_secs(30),
@@ -56,6 +59,11 @@ impl Builder {
     /// deleted with the store. Without this the store creates no files.
     pub fn disk(self, directory: impl Into<PathBuf>, quota: u64) -> Self {
         Self { disk: Some((directory.into(), quota)), ..self }
+    }
+
+    /// Where [datasets](crate::Dataset::checkpoint) keep their checkpoints. They outlive the store.
+    pub fn checkpoints(self, checkpoints: Checkpoints) -> Self {
+        Self { checkpoints: Some(checkpoints), ..self }
     }
 
     /// Which blocks make room for new ones, in memory and on disk.
@@ -120,6 +128,7 @@ impl Builder {
                 .map(|(directory, quota)| Disk::open(&directory, quota, io))
                 .transpose()
                 .map_err(Error::of_io)?,
+            checkpoints: self.checkpoints,
             eviction: self.eviction,
             storage_fraction: self.storage_fraction,
             execution_wait: self.execution_wait,

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use crate::arena::Loan;
 use crate::codec::objects::{AnySegment, Object};
 use crate::codec::{Codec, Kind};
-use crate::disk::{Compression, packed_bound};
 use crate::memory::InTransit;
 use crate::row::Layout;
 use crate::row::table::HEADER;
@@ -131,17 +130,8 @@ impl<C: Codec> Draft<C> {
 
     pub(super) fn keep_open_part(&mut self) -> Result<(), Error> {
         let Some(mut loose) = self.packer.take() else { return Ok(()) };
-        if let LooseData::Chunk { buffer, len, packing } = &mut loose.data
-            && self.store.packs_in_memory(self.level)
-        {
-            let mut workspace = self.store.budget.workspace(packed_bound(*len));
-            let compression = self.store.compression_for(self.store.memory_compression, *len);
-            let (stored, packed) = compression.pack(&buffer[..*len], workspace.bytes());
-            if packed.compression != Compression::None {
-                (*len, *packing) = (stored.len(), packed);
-                // Making room may need the shared workspace, so it cannot be held meanwhile.
-                buffer[..*len].copy_from_slice(&workspace.bytes()[..*len]);
-            }
+        if self.store.packs_in_memory(self.level) {
+            loose.compress(&self.store, self.store.memory_compression);
         }
         self.keep(loose)
     }

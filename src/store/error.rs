@@ -2,6 +2,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::checkpoint::CheckpointError;
 use crate::disk::IoFailure;
 use crate::row::RowError;
 
@@ -60,6 +61,34 @@ pub enum Error {
         "block {block} was damaged after {delivered} items had been read, and recomputing it gave other items; read it again from the start"
     )]
     NotRepeatable { block: BlockId, delivered: u64 },
+    /// The bytes of a block could not be written out.
+    #[error("cannot export block {block}: {cause}")]
+    Export { block: BlockId, cause: Arc<io::Error> },
+    /// The bytes of a block could not be read in. If they are damaged, `cause` is of kind `InvalidData`.
+    #[error("cannot import block {block}: {cause}")]
+    Import { block: BlockId, cause: Arc<io::Error> },
+    /// A checkpoint could not be written or read.
+    #[error(transparent)]
+    Checkpoint(#[from] CheckpointError),
+    /// A dataset is persisted at another level already.
+    #[error("{dataset} is persisted at {current}; unpersist it first to change that to {requested}")]
+    AlreadyPersisted { dataset: String, current: StorageLevel, requested: StorageLevel },
+    /// Datasets cannot be combined as was asked, or a partition that does not exist was read.
+    #[error("{reason}")]
+    Partitions { reason: String },
+    /// A partition was computed again, and did not come out as it first had.
+    #[error("partition {partition} of {dataset} was computed again, and {difference}")]
+    RecomputeDiffers { dataset: String, partition: u32, difference: String },
+    /// A partition of a non-repeatable dataset is needed again, and is not stored.
+    #[error(
+        "partition {partition} of {dataset} is not stored, and the dataset is declared non-repeatable; persist or checkpoint it before its first use"
+    )]
+    NotRecomputable { dataset: String, partition: u32 },
+    /// An action cannot wait for blocks to go, since it may itself hold them.
+    #[error(
+        "{dataset} is unpersisted, but is still being read, and an action or a rayon thread must not wait for that"
+    )]
+    StillRead { dataset: String },
     /// A producer failed. `cause` is its own error.
     #[error("computing block {block} failed: {cause}")]
     Producer { block: BlockId, cause: Arc<dyn std::error::Error + Send + Sync> },

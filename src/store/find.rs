@@ -26,7 +26,7 @@ pub(super) enum Found<'p, C: Codec> {
 impl<C: Codec> Blocks<'_, C> {
     /// The whole of a hit in memory. It takes no lock.
     #[inline]
-    pub(super) fn find_in_memory<'p>(&self, id: &BlockId) -> Option<Reader<'p, C>> {
+    pub(crate) fn find_in_memory<'p>(&self, id: &BlockId) -> Option<Reader<'p, C>> {
         self.store.index.get(id).filter(|body| body.kind.is_read_by(&self.codec)).map(|body| self.hit(id, body))
     }
 
@@ -103,21 +103,23 @@ impl<C: Codec> Blocks<'_, C> {
 
     /// Reads a block, computing it if it is missing. Without `may_recover`, damage that turns up
     /// later in the read is an error, so that a disk that damages every file cannot cause a loop.
-    pub(super) fn compute_if_missing<'p>(
+    pub(crate) fn compute_if_missing<'p>(
         &self,
         id: &BlockId,
         recipe: Recipe<'p, C>,
         may_recover: bool,
     ) -> Result<Reader<'p, C>, Error> {
-        let (level, mut recipe) = (recipe.level, Some(recipe));
+        let (level, patience, mut recipe) = (recipe.level, recipe.patience, Some(recipe));
         let claim = loop {
             let for_reader = if may_recover { &mut recipe } else { &mut None };
             match self.find(id, level.uses_memory() || level.uses_disk(), for_reader)? {
                 Found::Hit(reader) => return Ok(reader),
                 Found::Miss(claim) => break claim,
                 Found::BeingFilled(waiter) if waiter.might_wait_for_itself() => {
-                    self.store.lock().counts.misses += 1;
-                    break None;
+                    if !waiter.wait_while_it_progresses(patience) {
+                        self.store.lock().counts.misses += 1;
+                        break None;
+                    }
                 }
                 Found::BeingFilled(waiter) => waiter.wait()?,
             }
@@ -163,9 +165,11 @@ impl<C: Codec> Blocks<'_, C> {
         may_recover: bool,
     ) -> Result<Reader<'p, C>, Error> {
         let (store, id, codec) = (self.store, &claim.id, &self.codec);
-        let mut draft = Draft::new(store, id.clone(), codec.clone(), self.layout, recipe.level, Origin::Recomputable);
+        let mut draft = Draft::new(store, id.clone(), codec.clone(), self.layout, recipe.level, recipe.origin);
+        let must_keep = recipe.origin == Origin::Irreplaceable;
         let unread = match flight::producing(store, id, || draft.drain(source.as_mut()))? {
             Err(Halt::Failed(error)) => return Err(error),
+            Err(Halt::NoRoom(error)) if must_keep => return Err(error),
             Err(Halt::NoRoom(_)) => Some(source),
             Ok(()) => {
                 // A source may hold pins on other blocks, whose room this one can use.
@@ -174,8 +178,16 @@ impl<C: Codec> Blocks<'_, C> {
                     Ok((Copy::Memory(body), _)) => return Ok(Reader::of_memory(store, id, codec, body)),
                     Ok((Copy::Disk(copy), _)) => {
                         let file = OpenFile::open(store, id, copy)?;
-                        return Ok(Reader::of_file(store, id, codec, self.layout, file, may_recover.then_some(recipe)));
+                        return Ok(Reader::of_file(
+                            store,
+                            id,
+                            codec,
+                            self.layout,
+                            file,
+                            (may_recover && !must_keep).then_some(recipe),
+                        ));
                     }
+                    Err(error) if must_keep => return Err(error),
                     Err(_) => None,
                 }
             }

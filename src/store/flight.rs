@@ -4,10 +4,11 @@ use std::cell::RefCell;
 use std::fmt;
 use std::future::Future;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll};
 use std::thread::{self, ThreadId};
+use std::time::Duration;
 
 use event_listener::{Event, EventListener, Listener};
 
@@ -23,11 +24,21 @@ pub(super) struct Flight {
     has_ended: AtomicBool,
     ended: Event,
     started_by: ThreadId,
+    /// That thread's [`HEARTBEAT`].
+    heartbeat: Arc<AtomicU64>,
+    /// The beat at which a waiter last gave up, so that the next need not wait to learn the same.
+    stalled_at: AtomicU64,
 }
 
 impl Flight {
     pub(super) fn start() -> Arc<Self> {
-        Arc::new(Self { has_ended: AtomicBool::new(false), ended: Event::new(), started_by: thread::current().id() })
+        Arc::new(Self {
+            has_ended: AtomicBool::new(false),
+            ended: Event::new(),
+            started_by: thread::current().id(),
+            heartbeat: HEARTBEAT.try_with(Arc::clone).unwrap_or_default(),
+            stalled_at: AtomicU64::new(u64::MAX),
+        })
     }
 
     /// Wakes the waiters. That runs their wakers, so the store's lock must not be held.
@@ -63,6 +74,8 @@ struct Link {
 thread_local! {
     /// The blocks that this thread is filling, outermost first.
     static CHAIN: RefCell<Vec<Link>> = const { RefCell::new(Vec::new()) };
+    /// Counts the chunks that this thread's producers have been asked for.
+    static HEARTBEAT: Arc<AtomicU64> = Arc::default();
 }
 
 /// For each thread that is blocked inside a producer, its chain and the block it waits for.
@@ -73,14 +86,18 @@ fn request(store: &Store, id: &BlockId) -> Request {
 }
 
 fn is_pool_thread() -> bool {
-    rayon_core::current_thread_index().is_some()
+    rayon::current_thread_index().is_some()
 }
 
 /// Runs part of a block's producer, unless that producer is what is asking.
 pub(super) fn producing<T>(store: &Store, id: &BlockId, produce: impl FnOnce() -> T) -> Result<T, Error> {
     let (request, allowed) = (request(store, id), if is_pool_thread() { MAX_REENTRY } else { 1 });
     let is_same = |link: &&Link| link.is_producer && link.request == request;
-    if CHAIN.try_with(|chain| chain.borrow().iter().filter(is_same).count() >= allowed) == Ok(true) {
+    // A cycle deepens the chain without end, so a long one need be searched only now and then.
+    let is_cycle = |chain: &[Link]| {
+        (chain.len() < 256 || chain.len().is_power_of_two()) && chain.iter().filter(is_same).count() >= allowed
+    };
+    if CHAIN.try_with(|chain| is_cycle(&chain.borrow())) == Ok(true) {
         return Err(Error::Cycle { block: id.clone() });
     }
     Ok(within(Link { request, is_producer: true }, produce))
@@ -101,6 +118,7 @@ fn within<T>(link: Link, run: impl FnOnce() -> T) -> T {
     }
 
     let _ = CHAIN.try_with(|chain| chain.borrow_mut().push(link));
+    let _ = HEARTBEAT.try_with(|beats| beats.fetch_add(1, Ordering::Relaxed));
     let _leave = Leave;
     run()
 }
@@ -123,6 +141,28 @@ impl Waiter {
     /// Whether the filler could be something that this thread has yet to get back to.
     pub(super) fn might_wait_for_itself(&self) -> bool {
         is_pool_thread() || self.flight.started_by == thread::current().id()
+    }
+
+    /// Says whether the attempt ended. A filler that needs this thread stops making progress, so
+    /// this cannot deadlock.
+    pub(super) fn wait_while_it_progresses(self, patience: Duration) -> bool {
+        let Flight { has_ended, ended, started_by, heartbeat, stalled_at } = &*self.flight;
+        let is_ours = CHAIN.try_with(|chain| chain.borrow().iter().any(|link| link.request == self.request));
+        if patience.is_zero() || is_ours != Ok(false) || *started_by == thread::current().id() {
+            return false;
+        }
+        loop {
+            let (beat, listener) = (heartbeat.load(Ordering::Relaxed), ended.listen());
+            if has_ended.load(Ordering::SeqCst) {
+                return true;
+            }
+            if stalled_at.load(Ordering::Relaxed) == beat {
+                return false;
+            }
+            if listener.wait_timeout(patience).is_none() {
+                stalled_at.store(beat, Ordering::Relaxed);
+            }
+        }
     }
 
     /// Blocks until the attempt ends. As with a lock, a thread must not wait for a

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Error;
 
@@ -16,6 +17,7 @@ enum Group {
     Shuffle(u32),
     Broadcast(u64),
     Named(Arc<str>),
+    Lineage(u64),
 }
 
 impl DatasetId {
@@ -37,6 +39,12 @@ impl DatasetId {
     /// A dataset under a name of the engine's own. It never equals one of Spark's.
     pub fn named(name: impl Into<Arc<str>>) -> Self {
         Self(Group::Named(name.into()))
+    }
+
+    /// One that no other dataset of this process has.
+    pub(crate) fn unique() -> Self {
+        static DATASETS: AtomicU64 = AtomicU64::new(0);
+        Self(Group::Lineage(DATASETS.fetch_add(1, Ordering::Relaxed)))
     }
 
     /// The block with this number in the dataset.
@@ -151,6 +159,7 @@ impl fmt::Display for DatasetId {
             Group::Shuffle(shuffle) => write!(f, "shuffle_{shuffle}"),
             Group::Broadcast(broadcast) => write!(f, "broadcast_{broadcast}"),
             Group::Named(name) => f.write_str(name),
+            Group::Lineage(number) => write!(f, "dataset_{number}"),
         }
     }
 }

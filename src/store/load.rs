@@ -41,9 +41,9 @@ impl OpenFile {
         frames.get(frames.partition_point(|frame| frame.end <= position)).copied()
     }
 
-    /// The buffer that [`OpenFile::read_plain`] takes. It is one, so that no reader waits with another in hand.
+    /// The buffer that [`OpenFile::read_plain`] takes.
     pub(super) fn room_for(frame: &Frame) -> usize {
-        frame.packing.plain_len() + if frame.packing.is_plain() { 0 } else { frame.stored_len() }
+        frame.packing.read_room(frame.stored_len())
     }
 
     /// Reads a frame as it is stored, into a buffer of its stored length.
@@ -64,18 +64,8 @@ impl OpenFile {
         frame: &Frame,
         buffer: &mut InTransit<Buffer>,
     ) -> Result<(), Error> {
-        if frame.packing.is_plain() {
-            return self.read_stored(store, id, frame, buffer);
-        }
-        let (plain, stored) = buffer.split_at_mut(frame.packing.plain_len());
-        self.read_stored(store, id, frame, stored)?;
-        if !frame.packing.unpack(stored, plain) {
-            return Err(self.fail(
-                store,
-                id,
-                io::Error::new(io::ErrorKind::InvalidData, "a chunk does not decompress"),
-            ));
-        }
+        let read = frame.packing.read_into(buffer, |stored| self.reader.read(&self.copy.file, frame, stored));
+        read.map_err(|cause| self.fail(store, id, cause))?;
         buffer.truncate(frame.packing.plain_len());
         Ok(())
     }

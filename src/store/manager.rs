@@ -1,6 +1,7 @@
 use std::fmt;
 use std::sync::{Arc, PoisonError};
 
+use crate::checkpoint::{CheckpointError, Checkpoints};
 use crate::codec::{Codec, Records};
 use crate::row::Record;
 
@@ -137,6 +138,33 @@ impl BlockManager {
             blocks: catalog.entries.len(),
             memory_hits: self.store.memory_hits.total(),
             ..catalog.counts.clone()
+        }
+    }
+
+    /// The store's [checkpoint target](Builder::checkpoints).
+    ///
+    /// # Errors
+    /// It has none.
+    pub fn checkpoints(&self) -> Result<&Checkpoints, CheckpointError> {
+        self.store.checkpoints.as_ref().ok_or(CheckpointError::NoTarget)
+    }
+
+    pub(crate) fn check_level(&self, level: StorageLevel) -> Result<(), Error> {
+        self.store.check_level(level)
+    }
+
+    /// Removes a dataset's blocks, and returns a test of whether their memory and files are gone.
+    pub(crate) fn remove_dataset_watching(&self, dataset: &DatasetId) -> impl Fn() -> bool + use<> {
+        let mut catalog = self.store.lock();
+        let copies: Vec<_> = in_dataset(&catalog.entries, dataset)
+            .map(|(_, entry)| (entry.memory.as_ref().map(Arc::downgrade), Arc::downgrade(&entry.charge)))
+            .collect();
+        catalog.remove_dataset(dataset);
+        // A file, even one being written, holds the charge until it has been deleted.
+        move || {
+            copies.iter().all(|(body, charge)| {
+                body.as_ref().is_none_or(|body| body.strong_count() == 0) && charge.strong_count() == 0
+            })
         }
     }
 

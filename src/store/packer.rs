@@ -3,12 +3,13 @@
 use crate::arena::{ALIGNMENT, Buffer, Loan, Shortfall};
 use crate::codec::Codec;
 use crate::codec::objects::{AnySegment, Segment};
-use crate::disk::Packing;
+use crate::disk::{Compression, Packing, packed_bound};
 use crate::memory::{Budget, InTransit, TransitMark};
 use crate::row::Layout;
 use crate::row::table::{Fill, Table};
 
 use super::body::{Data, Part};
+use super::shared::Store;
 use super::source::Source;
 use super::{BlockId, Error, spill};
 
@@ -50,6 +51,23 @@ pub(super) enum LooseData {
         packing: Packing,
     },
     Objects(Box<dyn AnySegment>, InTransit<Loan>),
+}
+
+impl Loose {
+    /// Compresses a chunk in its own buffer, if that is worthwhile.
+    pub(super) fn compress(&mut self, store: &Store, wanted: Compression) {
+        let LooseData::Chunk { buffer, len, packing } = &mut self.data else { return };
+        let compression = store.compression_for(wanted, *len);
+        if compression != Compression::None {
+            let mut workspace = store.budget.workspace(packed_bound(*len));
+            let (stored, packed) = compression.pack(&buffer[..*len], workspace.bytes());
+            if !packed.is_plain() {
+                (*len, *packing) = (stored.len(), packed);
+                // Making room may need the shared workspace, so it cannot be held meanwhile.
+                buffer[..*len].copy_from_slice(&workspace.bytes()[..*len]);
+            }
+        }
+    }
 }
 
 impl<C: Codec> Packer<C> {

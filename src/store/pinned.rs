@@ -60,8 +60,13 @@ impl<C: Codec> Pinned<C> {
     /// Leaves out the first `count` items.
     #[inline]
     pub(super) fn skip(mut self, count: usize) -> Self {
-        self.range.start += count.min(self.len());
+        self.advance(count);
         self
+    }
+
+    #[inline]
+    pub(crate) fn advance(&mut self, count: usize) {
+        self.range.start += count.min(self.len());
     }
 
     /// The number of items.

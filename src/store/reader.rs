@@ -160,6 +160,10 @@ impl<'p, C: Codec> Reader<'p, C> {
         Ok(())
     }
 
+    pub(super) fn layout(&self) -> Layout {
+        self.layout
+    }
+
     /// Takes back the end of the last chunk, so that it is delivered again.
     pub(super) fn hand_back(&mut self, rest: Pinned<C>) {
         self.position -= rest.len() as u64;

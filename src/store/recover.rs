@@ -4,6 +4,8 @@
 //! from the same item number would repeat some items and miss others. So the new items are cut and
 //! compressed exactly as the delivered frames were, and must give those frames' checksums.
 
+use std::time::Duration;
+
 use crate::codec::Codec;
 use crate::disk::packed_bound;
 use crate::row::Layout;
@@ -11,15 +13,23 @@ use crate::row::table::{Fill, Table};
 
 use super::reader::FileRead;
 use super::source::{Producer, Source};
-use super::{Blocks, Error, Reader, StorageLevel};
+use super::{Blocks, Error, Origin, Reader, StorageLevel};
 
 /// How to compute a block again.
-pub(super) struct Recipe<'p, C: Codec> {
-    pub(super) level: StorageLevel,
-    pub(super) producer: Producer<'p, C>,
+pub(crate) struct Recipe<'p, C: Codec> {
+    pub(crate) level: StorageLevel,
+    /// An irreplaceable block is computed once: with no room for it, the read fails.
+    pub(crate) origin: Origin,
+    /// How long a rayon thread waits for another's fill that shows no progress.
+    pub(crate) patience: Duration,
+    pub(crate) producer: Producer<'p, C>,
 }
 
 impl<'p, C: Codec> Recipe<'p, C> {
+    pub(super) fn new(level: StorageLevel, producer: Producer<'p, C>) -> Self {
+        Self { level, origin: Origin::Recomputable, patience: Duration::ZERO, producer }
+    }
+
     /// A reader of the recomputed block, positioned after the frames that `old` has delivered.
     pub(super) fn resume(self, old: &FileRead<'p, C>, codec: &C, layout: Layout) -> Result<Reader<'p, C>, Error> {
         let FileRead { store, id, file, delivered, .. } = old;

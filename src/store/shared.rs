@@ -6,6 +6,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, RwLock};
 use std::time::Duration;
 
+use crate::checkpoint::Checkpoints;
 use crate::disk::{Compression, Disk};
 use crate::memory::Budget;
 
@@ -25,6 +26,7 @@ pub(super) struct Store {
     pub(super) schemas: Schemas,
     pub(super) budget: Budget,
     pub(super) disk: Option<Arc<Disk>>,
+    pub(super) checkpoints: Option<Checkpoints>,
     pub(super) eviction: Eviction,
     pub(super) storage_fraction: f64,
     pub(super) execution_wait: Duration,

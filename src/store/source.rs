@@ -8,13 +8,13 @@ use crate::row::table::{Needs, Table};
 
 use super::{BlockId, BoxError, Error};
 
-pub(super) enum Fault {
+pub(crate) enum Fault {
     Item(ItemError),
     Producer(BoxError),
 }
 
 impl Fault {
-    pub(super) fn in_block(self, block: &BlockId) -> Error {
+    pub(crate) fn in_block(self, block: &BlockId) -> Error {
         match self {
             Self::Item(ItemError::Row(error)) => Error::Row(error),
             Self::Item(ItemError::Archive(reason)) => Error::Archive { block: block.clone(), reason },
@@ -27,7 +27,7 @@ impl Fault {
     }
 }
 
-pub(super) trait Source<C: Codec> {
+pub(crate) trait Source<C: Codec> {
     /// Encodes items until one does not fit, which it keeps for the next call, or none is left.
     fn encode(&mut self, codec: &C, layout: Layout, table: &mut Table<'_>) -> Result<Option<Needs>, Fault>;
 
@@ -35,10 +35,10 @@ pub(super) trait Source<C: Codec> {
     fn gather(&mut self, segment: &mut Segment<C::Object>, target: usize) -> Result<bool, Fault>;
 }
 
-pub(super) type BoxedSource<'p, C> = Box<dyn Source<C> + Send + 'p>;
+pub(crate) type BoxedSource<'p, C> = Box<dyn Source<C> + Send + 'p>;
 
 /// Computes a block from its start, as often as it is called.
-pub(super) type Producer<'p, C> = Box<dyn FnMut() -> Result<BoxedSource<'p, C>, Fault> + Send + 'p>;
+pub(crate) type Producer<'p, C> = Box<dyn FnMut() -> Result<BoxedSource<'p, C>, Fault> + Send + 'p>;
 
 /// The items of an iterator.
 pub(super) struct Feed<I, T> {

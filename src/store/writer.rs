@@ -1,4 +1,5 @@
 use std::fmt;
+use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -6,9 +7,10 @@ use crate::codec::{Codec, Input, Kind};
 use crate::row::Layout;
 
 use super::draft::{Copy, Draft, Halt};
+use super::exchange::Importer;
 use super::flight::{self, Claim};
 use super::source::{self, Feed, Source};
-use super::{BlockId, Error, Origin, Pinned, Placement, StorageLevel, Stored};
+use super::{BlockId, Blocks, Error, Origin, Pinned, Placement, StorageLevel, Stored};
 
 /// Writes one block, item by item. Nobody sees the block before [`Writer::finish`].
 ///
@@ -86,6 +88,31 @@ impl<C: Codec> Writer<C> {
         self.check()
     }
 
+    /// Adds the items of an exported block, as [`Blocks::import`](super::Blocks::import) does. This is how
+    /// the filler of a [`Lookup`](super::Lookup) takes its block from another node.
+    ///
+    /// # Errors
+    /// As that.
+    pub fn import(&mut self, bytes: impl Read) -> Result<(), Error> {
+        let State::Open(draft, _) = &self.state else { return self.check() };
+        let (store, codec) = (Arc::clone(&draft.store), draft.packer.codec.clone());
+        let opened = self.guarded(|writer| Importer::open(&Blocks::new(&store, codec), &writer.id, bytes, 0));
+        let imported = opened.and_then(|mut importer| {
+            while self.is_keeping()
+                && let Some(chunk) = self.guarded(|_| importer.next_chunk())?
+            {
+                self.copy_from(&chunk, 0..chunk.len())?;
+            }
+            Ok(())
+        });
+        match imported {
+            Err(error @ Error::OutOfMemory { .. }) => self.halt(Halt::NoRoom(error)),
+            Err(error) => self.halt(Halt::Failed(error)),
+            Ok(()) => {}
+        }
+        self.check()
+    }
+
     /// False once a recomputable block has run out of room. Further items are then ignored.
     pub fn is_keeping(&self) -> bool {
         matches!(self.state, State::Open(..))
@@ -115,18 +142,25 @@ impl<C: Codec> Writer<C> {
 
     #[inline]
     fn drain(&mut self, source: &mut impl Source<C>) -> Result<(), Error> {
-        if let State::Open(draft, _) = &mut self.state {
-            let drained = match std::mem::replace(&mut self.is_draining, true) {
-                true => Err(Halt::Failed(Error::of_panic(&self.id))),
-                false => draft.drain(source),
-            };
-            self.is_draining = false;
-            match drained {
-                Ok(()) => return Ok(()),
-                Err(halt) => self.halt(halt),
-            }
+        let drained = self.guarded(|writer| match &mut writer.state {
+            State::Open(draft, _) => Ok(draft.drain(source)),
+            _ => Ok(Ok(())),
+        });
+        if let Err(halt) = drained.unwrap_or_else(|error| Err(Halt::Failed(error))) {
+            self.halt(halt);
         }
         self.check()
+    }
+
+    /// Runs code that calls the caller's own, unless a panic has come out of that before.
+    #[inline]
+    fn guarded<T>(&mut self, run: impl FnOnce(&mut Self) -> Result<T, Error>) -> Result<T, Error> {
+        if std::mem::replace(&mut self.is_draining, true) {
+            return Err(Error::of_panic(&self.id));
+        }
+        let outcome = run(self);
+        self.is_draining = false;
+        outcome
     }
 
     fn halt(&mut self, halt: Halt) {

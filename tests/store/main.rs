@@ -2,6 +2,7 @@ mod budget;
 mod codecs;
 mod damage;
 mod eviction;
+mod exchange;
 mod execution;
 mod flights;
 mod model;

@@ -18,9 +18,20 @@ pub struct Cli {
 pub enum Command {
     /// Cache data at each storage level, scan it, and compare time and memory
     Levels(Box<LevelsArgs>),
+    /// Describe a checkpoint, and verify every byte of it
+    Inspect(InspectArgs),
     /// Measures one level for `levels`
     #[command(hide = true)]
     Worker,
+}
+
+#[derive(Args)]
+pub struct InspectArgs {
+    /// A checkpoint's folder or URL, or that of a target with several
+    pub path: PathBuf,
+    /// How many rows to show
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    pub rows: usize,
 }
 
 #[derive(Args)]

@@ -2,6 +2,7 @@
 
 mod args;
 mod input;
+mod inspect;
 mod job;
 mod levels;
 mod lineitem;
@@ -19,6 +20,7 @@ use args::{Cli, Command};
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Levels(args) => levels::run(&args),
+        Command::Inspect(args) => inspect::run(&args),
         Command::Worker => worker::run(),
     };
     match outcome {

@@ -32,7 +32,7 @@ pub fn one_line(text: &str) -> String {
         .collect()
 }
 
-fn count(number: u64, one: &str, many: &str) -> String {
+pub fn count(number: u64, one: &str, many: &str) -> String {
     format!("{} {}", HumanCount(number), if number == 1 { one } else { many })
 }
 

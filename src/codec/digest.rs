@@ -2,43 +2,26 @@
 
 use twox_hash::XxHash3_64;
 
-use crate::codec::{Codec, Records, Rows};
 use crate::row::table::{Fill, Table};
-use crate::row::{Cell, Chunk, DataType, Layout, Map, Record, RowError, Schema};
+use crate::row::{Cell, Chunk, DataType, Layout, Map, RowError, Schema};
 
-/// A codec whose items have columns: [`Records`] or [`Rows`].
-pub trait Tabular: Codec {
-    /// The columns.
-    fn columns(&self) -> Schema;
-}
+use super::Codec;
 
-impl<T: Record> Tabular for Records<T> {
-    fn columns(&self) -> Schema {
-        T::schema()
-    }
-}
-
-impl Tabular for Rows {
-    fn columns(&self) -> Schema {
-        Codec::schema(self).expect("rows have a schema").clone()
-    }
-}
-
-pub(super) struct Digest {
+pub(crate) struct Digest {
     schema: Schema,
     /// A chunk of one row. Objects and rows of either layout are all hashed in this one form.
     scratch: Vec<u8>,
-    pub(super) rows: u64,
-    pub(super) nulls: Vec<u64>,
-    pub(super) sum: u64,
+    pub(crate) rows: u64,
+    pub(crate) nulls: Vec<u64>,
+    pub(crate) sum: u64,
 }
 
 impl Digest {
-    pub(super) fn new(schema: Schema) -> Self {
+    pub(crate) fn new(schema: Schema) -> Self {
         Self { nulls: vec![0; schema.fields().len()], schema, scratch: vec![0; 256], rows: 0, sum: 0 }
     }
 
-    pub(super) fn add<C: Tabular>(&mut self, codec: &C, item: C::View<'_>) -> Result<(), RowError> {
+    pub(crate) fn add<C: Codec>(&mut self, codec: &C, item: C::View<'_>) -> Result<(), RowError> {
         let mut fill = Fill::empty(self.scratch.len());
         while let Some(needs) =
             codec.encode_view(item, Layout::Compact, &mut Table { bytes: &mut self.scratch, fill: &mut fill })?
@@ -54,7 +37,7 @@ impl Digest {
         Ok(())
     }
 
-    pub(super) fn merge(&mut self, other: &Self) {
+    pub(crate) fn merge(&mut self, other: &Self) {
         self.rows += other.rows;
         self.sum = self.sum.wrapping_add(other.sum);
         self.nulls.iter_mut().zip(&other.nulls).for_each(|(nulls, more)| *nulls += more);

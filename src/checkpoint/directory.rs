@@ -1,0 +1,97 @@
+//! Checkpoints in a directory: one folder for each name.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::target::{Target, Upload};
+
+pub(super) struct Directory(pub(super) PathBuf);
+
+impl Directory {
+    fn folder_of(&self, key: &str) -> PathBuf {
+        self.0.join(key.split('/').next().unwrap_or(key))
+    }
+}
+
+impl Target for Directory {
+    fn locate(&self, key: &str) -> String {
+        self.0.join(key).display().to_string()
+    }
+
+    fn create(&self, key: &str) -> io::Result<Box<dyn Upload>> {
+        let create = || create_folder(&self.folder_of(key)).and_then(|()| File::create(self.0.join(key)));
+        // Another's clean-up may remove the folder while it is still empty.
+        let file = create().or_else(|error| if error.kind() == ErrorKind::NotFound { create() } else { Err(error) })?;
+        Ok(Box::new(BufWriter::new(file)))
+    }
+
+    fn commit(&self, key: &str, temporary: &str, bytes: &[u8]) -> io::Result<()> {
+        let mut file = self.create(temporary)?;
+        file.write_all(bytes)?;
+        file.finish()?;
+        sync_folder(&self.folder_of(key))?;
+        fs::rename(self.0.join(temporary), self.0.join(key))?;
+        sync_folder(&self.folder_of(key))
+    }
+
+    fn open(&self, key: &str) -> io::Result<Box<dyn Read + Send>> {
+        Ok(Box::new(BufReader::new(File::open(self.0.join(key))?)))
+    }
+
+    fn names(&self) -> io::Result<Vec<String>> {
+        Ok(entries(&self.0)?.into_iter().filter(|(_, metadata)| metadata.is_dir()).map(|(name, _)| name).collect())
+    }
+
+    fn files(&self, name: &str) -> io::Result<Vec<(String, SystemTime)>> {
+        let files = entries(&self.0.join(name))?.into_iter().filter(|(_, metadata)| metadata.is_file());
+        files.map(|(file, metadata)| Ok((file, metadata.modified()?))).collect()
+    }
+
+    fn delete(&self, keys: &[String]) -> io::Result<()> {
+        let Some(folder) = keys.first().map(|key| self.folder_of(key)) else { return Ok(()) };
+        keys.iter().try_for_each(|key| unless_missing(fs::remove_file(self.0.join(key))).map(drop))?;
+        unless_missing(sync_folder(&folder))?;
+        // It fails, as it should, while the folder has other files.
+        let _ = fs::remove_dir(folder);
+        Ok(())
+    }
+}
+
+impl Upload for BufWriter<File> {
+    fn finish(self: Box<Self>) -> io::Result<()> {
+        self.into_inner()?.sync_all()
+    }
+}
+
+/// As `create_dir_all`, but each new folder's own entry is durable.
+fn create_folder(folder: &Path) -> io::Result<()> {
+    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
+    create_folder(parent)?;
+    match fs::create_dir(folder) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+        _ => sync_folder(parent),
+    }
+}
+
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}
+
+fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// A folder's entries. Ours have UTF-8 names, and others may delete theirs meanwhile.
+fn entries(folder: &Path) -> io::Result<Vec<(String, fs::Metadata)>> {
+    let mut found = Vec::new();
+    for entry in unless_missing(fs::read_dir(folder))?.into_iter().flatten() {
+        let entry = entry?;
+        found.extend(entry.file_name().into_string().ok().zip(unless_missing(entry.metadata())?));
+    }
+    Ok(found)
+}

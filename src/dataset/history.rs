@@ -1,0 +1,42 @@
+//! What a dataset's partitions first were, and the checks that a recompute must pass.
+
+use std::collections::{HashMap, HashSet};
+
+#[derive(Default)]
+pub(super) struct History {
+    pub(super) is_non_repeatable: bool,
+    pub(super) checks_contents: bool,
+    /// The partitions of a non-repeatable dataset whose one computation has begun.
+    started: HashSet<u32>,
+    firsts: HashMap<u32, Outcome>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Outcome {
+    pub(super) rows: u64,
+    pub(super) digest: Option<u64>,
+}
+
+impl History {
+    /// Whether the partition may be computed now. Even a failed attempt may have used its input up.
+    pub(super) fn may_start(&mut self, partition: u32) -> bool {
+        !self.is_non_repeatable || self.started.insert(partition) && !self.firsts.contains_key(&partition)
+    }
+
+    /// Records a first outcome, or says how a later one differs from it.
+    pub(super) fn check(&mut self, partition: u32, outcome: Outcome) -> Result<(), String> {
+        let first = self.firsts.entry(partition).or_insert(outcome);
+        if first.rows != outcome.rows {
+            return Err(format!("has {} rows where it first had {}", outcome.rows, first.rows));
+        }
+        first.digest = first.digest.or(outcome.digest);
+        match outcome.digest {
+            Some(_) if outcome.digest != first.digest => Err("has other values than it first had".to_owned()),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn forget_outcomes(&mut self) {
+        self.firsts = HashMap::new();
+    }
+}

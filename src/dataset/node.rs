@@ -1,0 +1,252 @@
+//! One dataset in the graph, and getting one of its partitions: from the store, or from its step.
+
+use std::cell::Cell;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use crate::codec::{Digest, Records};
+use crate::store::{Fault, Recipe};
+use crate::{BlockId, BlockManager, DatasetId, Error, Origin, Reader, Record, StorageLevel};
+
+use super::batch::Batch;
+use super::cursor::Cursor;
+use super::history::{History, Outcome};
+use super::with_stack;
+
+/// Past this many misses one inside another, persisted ancestors are filled from a work list.
+const MAX_NESTED_MISSES: usize = 32;
+/// How long a rayon thread waits for a fill that shows no progress, before it computes for itself.
+const PATIENCE: Duration = Duration::from_millis(250);
+/// The same where computing for itself would be an error.
+const NON_REPEATABLE_PATIENCE: Duration = Duration::from_secs(60);
+
+thread_local! {
+    static NESTED_MISSES: Cell<usize> = const { Cell::new(0) };
+}
+
+pub(super) struct Node<T: Record> {
+    pub(super) header: Header,
+    /// `None` only while it is dropped.
+    step: Mutex<Option<Arc<Step<T>>>>,
+}
+
+/// The part of a dataset that does not depend on its item type.
+pub(super) struct Header {
+    pub(super) store: BlockManager,
+    pub(super) id: DatasetId,
+    pub(super) partitions: u32,
+    /// The longest chain of ancestors that it was built on.
+    pub(super) depth: usize,
+    settings: Mutex<Settings>,
+}
+
+#[derive(Default)]
+pub(super) struct Settings {
+    pub(super) name: Option<String>,
+    /// Each reader holds a clone, so that unpersisting can wait for them.
+    pub(super) level: Option<Arc<StorageLevel>>,
+    pub(super) history: History,
+}
+
+/// How partitions are computed.
+pub(super) struct Step<T: Record> {
+    pub(super) links: Arc<Links>,
+    /// It is given the partition's id, to name in errors, and its number.
+    open: Box<dyn Fn(BlockId, u32) -> Result<Cursor<T>, Error> + Send + Sync>,
+}
+
+pub(super) struct Links {
+    pub(super) label: String,
+    pub(super) parents: Vec<Arc<dyn AnyNode>>,
+    /// A parent and one of its partitions that a partition is sure to read, if any is known.
+    first_input: Box<dyn Fn(u32) -> Option<(usize, u32)> + Send + Sync>,
+}
+
+pub(super) trait AnyNode: Send + Sync {
+    fn header(&self) -> &Header;
+    fn links(&self) -> Arc<Links>;
+    /// Computes and stores a partition, and says whether it was kept.
+    fn fill(self: Arc<Self>, partition: u32) -> Result<bool, Error>;
+}
+
+impl<T: Record> Step<T> {
+    pub(super) fn new(
+        label: impl Into<String>,
+        parents: Vec<Arc<dyn AnyNode>>,
+        first_input: impl Fn(u32) -> Option<(usize, u32)> + Send + Sync + 'static,
+        open: impl Fn(BlockId, u32) -> Result<Cursor<T>, Error> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            links: Arc::new(Links { label: label.into(), parents, first_input: Box::new(first_input) }),
+            open: Box::new(open),
+        }
+    }
+}
+
+impl Header {
+    pub(super) fn settings(&self) -> MutexGuard<'_, Settings> {
+        self.settings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The dataset as errors name it.
+    pub(super) fn describe(&self) -> String {
+        self.settings().name.as_ref().map_or_else(|| self.id.to_string(), |name| format!("{} {name:?}", self.id))
+    }
+}
+
+impl<T: Record> Node<T> {
+    pub(super) fn new(store: &BlockManager, partitions: u32, step: Step<T>) -> Arc<Self> {
+        let depth = step.links.parents.iter().map(|parent| parent.header().depth + 1).max().unwrap_or(0);
+        let header =
+            Header { store: store.clone(), id: DatasetId::unique(), partitions, depth, settings: Mutex::default() };
+        Arc::new(Self { header, step: Mutex::new(Some(Arc::new(step))) })
+    }
+
+    /// Cuts the lineage. The ancestors go once no computation is using the old step.
+    pub(super) fn replace_step(&self, step: Step<T>) {
+        let _old = self.step.lock().unwrap_or_else(PoisonError::into_inner).replace(Arc::new(step));
+        self.header.settings().history.is_non_repeatable = false;
+    }
+
+    pub(super) fn open(self: &Arc<Self>, partition: u32) -> Result<Cursor<T>, Error> {
+        with_stack(|| {
+            let Some(level) = self.header.settings().level.clone() else { return self.compute(partition, false) };
+            let mut read = StoredRead { reader: self.read(partition, &level)?, _level: level, _node: Arc::clone(self) };
+            Ok(Cursor::new(move || read.next_batch()))
+        })
+    }
+
+    fn step(&self) -> Arc<Step<T>> {
+        self.step.lock().unwrap_or_else(PoisonError::into_inner).clone().expect("it is not being dropped")
+    }
+
+    fn read(self: &Arc<Self>, partition: u32, level: &Arc<StorageLevel>) -> Result<Reader<'static, Records<T>>, Error> {
+        let (blocks, id) = (self.header.store.blocks(Records::new()), self.header.id.partition(partition));
+        if let Some(hit) = blocks.find_in_memory(&id) {
+            return Ok(hit);
+        }
+        let (origin, patience) = match self.header.settings().history.is_non_repeatable {
+            true => (Origin::Irreplaceable, NON_REPEATABLE_PATIENCE),
+            false => (Origin::Recomputable, PATIENCE),
+        };
+        let node = Arc::clone(self);
+        let produce = move || match node.compute_missing(partition) {
+            Ok(cursor) => Ok(Box::new(cursor) as _),
+            Err(error) => Err(Fault::Producer(error.into())),
+        };
+        let reader = blocks.compute_if_missing(
+            &id,
+            Recipe { level: **level, origin, patience, producer: Box::new(produce) },
+            true,
+        );
+        // An unpersist between reading the level and claiming the block could not have removed it.
+        if !self.header.settings().level.as_ref().is_some_and(|current| current == level) {
+            self.header.store.remove(&id);
+        }
+        reader
+    }
+
+    fn compute_missing(self: &Arc<Self>, partition: u32) -> Result<Cursor<T>, Error> {
+        struct Restore(usize);
+
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                NESTED_MISSES.set(self.0);
+            }
+        }
+
+        let outer = Restore(NESTED_MISSES.replace(NESTED_MISSES.get() + 1));
+        // Not at every depth: if the ancestors do not stay, each level would try them all again.
+        if outer.0 >= MAX_NESTED_MISSES && outer.0.is_power_of_two() {
+            fill_ancestors(self.links(), partition)?;
+        }
+        self.compute(partition, true)
+    }
+
+    fn compute(self: &Arc<Self>, partition: u32, is_persisted: bool) -> Result<Cursor<T>, Error> {
+        let mut settings = self.header.settings();
+        let (may_start, checks_contents) = (settings.history.may_start(partition), settings.history.checks_contents);
+        drop(settings);
+        if !may_start {
+            return Err(Error::NotRecomputable { dataset: self.header.describe(), partition });
+        }
+        let mut cursor = (self.step().open)(self.header.id.partition(partition), partition)?;
+        if !is_persisted && !checks_contents {
+            return Ok(cursor);
+        }
+        let (node, mut rows, mut digest) = (Arc::clone(self), 0, checks_contents.then(|| Digest::new(T::schema())));
+        Ok(Cursor::new(move || {
+            let Some(batch) = cursor.take_batch()? else {
+                let outcome = Outcome { rows, digest: digest.as_ref().map(|digest| digest.sum) };
+                let checked = node.header.settings().history.check(partition, outcome);
+                let differs =
+                    |difference| Error::RecomputeDiffers { dataset: node.header.describe(), partition, difference };
+                return checked.map(|()| None).map_err(differs);
+            };
+            rows += batch.len() as u64;
+            if let Some(digest) = &mut digest {
+                batch.show(|view| digest.add(&Records::<T>::new(), view).map(|()| true))?;
+            }
+            Ok(Some(batch))
+        }))
+    }
+}
+
+/// Fills the missing persisted ancestors of a partition oldest first, so that each finds its input
+/// stored and none waits inside another.
+fn fill_ancestors(mut links: Arc<Links>, mut partition: u32) -> Result<(), Error> {
+    let mut missing = Vec::new();
+    while let Some((parent, input)) = (links.first_input)(partition) {
+        let parent = Arc::clone(&links.parents[parent]);
+        let header = parent.header();
+        if header.settings().level.is_some() {
+            if header.store.status(&header.id.partition(input)).is_some() {
+                break;
+            }
+            missing.push((Arc::clone(&parent), input));
+        }
+        (links, partition) = (parent.links(), input);
+    }
+    while let Some((ancestor, partition)) = missing.pop()
+        && ancestor.fill(partition)?
+    {}
+    Ok(())
+}
+
+impl<T: Record> AnyNode for Node<T> {
+    fn header(&self) -> &Header {
+        &self.header
+    }
+
+    fn links(&self) -> Arc<Links> {
+        Arc::clone(&self.step().links)
+    }
+
+    fn fill(self: Arc<Self>, partition: u32) -> Result<bool, Error> {
+        let Some(level) = self.header.settings().level.clone() else { return Ok(true) };
+        Ok(self.read(partition, &level)?.placement().is_some())
+    }
+}
+
+impl<T: Record> Drop for Node<T> {
+    fn drop(&mut self) {
+        if self.header.settings().level.is_some() {
+            self.header.store.remove_dataset(&self.header.id);
+        }
+        let step = self.step.get_mut().unwrap_or_else(PoisonError::into_inner).take();
+        with_stack(|| drop(step));
+    }
+}
+
+/// The fields are in the order in which they must be dropped.
+struct StoredRead<T: Record> {
+    reader: Reader<'static, Records<T>>,
+    _level: Arc<StorageLevel>,
+    _node: Arc<Node<T>>,
+}
+
+impl<T: Record> StoredRead<T> {
+    fn next_batch(&mut self) -> Result<Option<Batch<T>>, Error> {
+        Ok(self.reader.next_chunk()?.map(Batch::Chunk))
+    }
+}

@@ -1,0 +1,20 @@
+use crate::codec::{Codec, Records, Rows};
+use crate::row::{Record, Schema};
+
+/// A codec whose items have columns: [`Records`] or [`Rows`].
+pub trait Tabular: Codec {
+    /// The columns.
+    fn columns(&self) -> Schema;
+}
+
+impl<T: Record> Tabular for Records<T> {
+    fn columns(&self) -> Schema {
+        T::schema()
+    }
+}
+
+impl Tabular for Rows {
+    fn columns(&self) -> Schema {
+        Codec::schema(self).expect("rows have a schema").clone()
+    }
+}
