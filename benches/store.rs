@@ -111,6 +111,28 @@ fn hit(criterion: &mut Criterion) {
     });
 }
 
+/// Putting, reading and removing small blocks. The rate should not fall as their number grows.
+fn many_blocks(criterion: &mut Criterion) {
+    let store =
+        BlockManager::builder().memory(2048 * MIB).disk(std::env::temp_dir(), u64::MAX).build().expect("a store");
+    let (blocks, mut group) = (store.blocks(Bytes), criterion.benchmark_group("many_blocks"));
+    for (level, counts) in
+        [(StorageLevel::OFF_HEAP, [100_000, 1_000_000]), (StorageLevel::DISK_ONLY, [10_000, 100_000])]
+    {
+        for count in counts {
+            let ids = || (0..count).map(|partition| BlockId::rdd(0, partition));
+            group.throughput(Throughput::Elements(count.into())).sample_size(10);
+            group.bench_function(format!("{level}/{count}"), |bencher| {
+                bencher.iter(|| {
+                    ids().for_each(|id| drop(blocks.put(id, level, Origin::Irreplaceable, [[7; 100]]).expect("room")));
+                    let read = |id| blocks.get(&id).ok()??.next_chunk().ok()?;
+                    assert!(ids().all(|id| read(id).is_some()) && ids().all(|id| store.remove(&id)));
+                });
+            });
+        }
+    }
+}
+
 /// With room for everything, so the `_AND_DISK` levels stay in memory. Files are in the page cache.
 fn levels(criterion: &mut Criterion) {
     let store = roomy_store();
@@ -143,5 +165,5 @@ fn levels(criterion: &mut Criterion) {
     });
 }
 
-criterion_group!(benches, encode, scan, put, hit, levels);
+criterion_group!(benches, encode, scan, put, hit, many_blocks, levels);
 criterion_main!(benches);

@@ -50,6 +50,7 @@ mod memory;
 pub mod row;
 #[cfg(feature = "store")]
 mod store;
+mod sync;
 
 #[cfg(feature = "store")]
 pub use dataset::{Broadcast, Dataset, Items, Parent, Parents};

@@ -6,10 +6,12 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 
 use offheap::codec::{Bytes, Records};
-use offheap::{BlockId, BlockManager, Origin, Record, StorageLevel};
+use offheap::row::{DataType, Field, MAX_DEPTH, MAX_FIELDS, Row, RowBuf, RowError, Schema, Value};
+use offheap::{BlockId, BlockManager, Error, Origin, Record, StorageLevel};
 
 thread_local! {
     static CALLS: Cell<usize> = const { Cell::new(0) };
+    static LARGEST: Cell<usize> = const { Cell::new(0) };
     static LIVE_BYTES: Cell<isize> = const { Cell::new(0) };
 }
 
@@ -19,6 +21,7 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         CALLS.set(CALLS.get() + 1);
+        LARGEST.set(LARGEST.get().max(layout.size()));
         LIVE_BYTES.set(LIVE_BYTES.get() + layout.size() as isize);
         // SAFETY: the caller's promise is the same.
         unsafe { System.alloc(layout) }
@@ -108,4 +111,59 @@ fn bookkeeping_is_charged_at_least_its_heap() {
         });
         assert!(heap <= charge && charge < 2 * heap, "{level}: {heap} on the heap, {charge} charged");
     }
+}
+
+/// The largest single allocation that `work` makes.
+fn largest_during(work: impl FnOnce()) -> usize {
+    LARGEST.set(0);
+    work();
+    LARGEST.get()
+}
+
+#[test]
+fn the_work_of_refusing_a_schema_does_not_grow_with_its_excess() {
+    let nested = |depth: usize| format!("a {}int{}", "array<".repeat(depth), ">".repeat(depth));
+    let wide = |columns: usize| "a int,".repeat(columns - 1) + "a int";
+    assert!(nested(MAX_DEPTH).parse::<Schema>().is_ok() && wide(MAX_FIELDS).parse::<Schema>().is_ok());
+    for ddls in [[nested(MAX_DEPTH + 1), nested(1_000_000)], [wide(MAX_FIELDS + 1), wide(10 * MAX_FIELDS)]] {
+        let [just_past, far_past] = ddls.map(|ddl| {
+            let mut calls = 0;
+            (largest_during(|| calls = calls_during(|| assert!(ddl.parse::<Schema>().is_err()))), calls)
+        });
+        assert!(far_past.0 <= 2 * just_past.0 && far_past.1 <= just_past.1 + 10, "{just_past:?} {far_past:?}");
+    }
+    assert!(Schema::new(std::iter::repeat(Field::new("a", DataType::Int32, true))).is_err());
+}
+
+#[test]
+fn a_row_past_the_limit_is_refused_before_room_is_taken_for_it() {
+    let (schema, piece): (Schema, _) = ("a array<binary>".parse().unwrap(), vec![0; 1 << 20]);
+    let row = [Value::Array(vec![Value::Bytes(&piece); 2048])];
+    let store = BlockManager::builder().memory(8 << 30).build().unwrap();
+    let largest = largest_during(|| {
+        assert!(matches!(RowBuf::new(&schema, Default::default(), &row), Err(RowError::TooLarge { .. })));
+        let rows = store.blocks(offheap::codec::Rows::new(&schema));
+        let put = rows.put(BlockId::rdd(0, 0), StorageLevel::OFF_HEAP_ONLY, Origin::Recomputable, [&row]);
+        assert!(matches!(put, Err(Error::Row(RowError::TooLarge { .. }))));
+        // One array that claims 2^40 elements.
+        let claim = [0, 16 << 32 | 8, 1_u64 << 40].map(u64::to_le_bytes).concat();
+        assert!(matches!(Row::from_unsafe_row(&claim, &schema), Err(RowError::Malformed { .. })));
+    });
+    assert!(largest < 10_000 && store.stats().arena_bytes + store.stats().idle_bytes < 1 << 20);
+}
+
+#[test]
+fn a_chunk_that_would_decompress_past_the_budget_is_refused_unread() {
+    let builder = BlockManager::builder().disk_compression(offheap::Compression::Zstd);
+    let [large, small] = [64 << 20, 8 << 20].map(|memory| builder.clone().memory(memory).build().unwrap());
+    let (id, level, mut bomb) = (BlockId::rdd(0, 0), StorageLevel::OFF_HEAP_ONLY, Vec::new());
+    large.blocks(Bytes).put(id.clone(), level, Origin::Irreplaceable, [vec![0; 16 << 20]]).unwrap();
+    large.blocks(Bytes).export(&id, &mut bomb).unwrap();
+    let (before, mut unread) = (small.stats().arena_bytes, &bomb[..]);
+    let largest = largest_during(|| {
+        let imported = small.blocks(Bytes).import(id, level, Origin::Recomputable, &mut unread);
+        assert!(matches!(imported, Err(Error::ItemTooLarge { .. })));
+    });
+    assert!(bomb.len() < 10_000 && bomb.len() - unread.len() < 100 && largest < 10_000);
+    assert_eq!(small.stats().arena_bytes + small.stats().idle_bytes, before);
 }

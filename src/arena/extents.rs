@@ -14,6 +14,12 @@ impl Extents {
         self.by_len.range((len, 0)..).next().map(|&(len, start)| start..start + len)
     }
 
+    /// The ranges shorter than `len`, longest first.
+    #[cfg(feature = "store")]
+    pub(super) fn shorter_than(&self, len: usize) -> impl Iterator<Item = Range<usize>> {
+        self.by_len.range(..(len, 0)).rev().map(|&(len, start)| start..start + len)
+    }
+
     pub(super) fn containing(&self, address: usize) -> Option<Range<usize>> {
         let (&start, &end) = self.end_by_start.range(..=address).next_back()?;
         (address < end).then_some(start..end)

@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, PoisonError};
 use std::{fmt, io};
+
+use crate::sync::{Mutex, MutexGuard};
 
 use super::Buffer;
 use super::buffer::footprint;
-use super::heap::Heap;
+use super::heap::{Heap, Plan};
 
 /// Pages go back to the kernel in steps of at least this, to spare system calls.
 const PURGE_STEP: usize = 64 << 10;
@@ -120,14 +122,20 @@ impl Arena {
     }
 
     /// Allocates only if `headroom` bytes would still be available.
-    #[allow(unsafe_code)]
     pub(crate) fn allocate_leaving(&self, len: usize, headroom: usize) -> Result<Buffer, Shortfall> {
         Shortfall::check(len, self.page_limit(), false)?;
-        let mut heap = self.heap();
+        let heap = self.heap();
         let plan = heap.plan(footprint(len));
         let pages = heap.held() + plan.cost + headroom;
         Shortfall::check(pages + self.lent(), self.limit(), false)?;
         Shortfall::check(pages, self.page_limit(), true)?;
+        self.carry_out(heap, plan, len)
+    }
+
+    /// `plan` was made under this lock, for `len` bytes.
+    #[allow(unsafe_code)]
+    fn carry_out(&self, mut heap: MutexGuard<'_, Heap>, plan: Plan, len: usize) -> Result<Buffer, Shortfall> {
+        assert_eq!(plan.len, footprint(len));
         let start = heap.allocate(plan).map_err(Shortfall::refused(len))?;
         let purged = self.purge_for(&mut heap, 0);
         drop(heap);
@@ -184,6 +192,14 @@ impl Arena {
         }
         self.purge_for(&mut heap, bytes)?;
         Ok(super::Loan::take(&self.0.ledger, bytes))
+    }
+
+    /// The longest buffer that takes no page but those under other buffers, and so none of the limit.
+    pub(crate) fn allocate_hole(&self) -> Option<Buffer> {
+        let heap = self.heap();
+        let plan = heap.plan_hole()?;
+        let len = plan.len;
+        self.carry_out(heap, plan, len).ok()
     }
 
     /// Whether `bytes` more, of pages or of loans, would fit.

@@ -23,10 +23,7 @@ pub struct Checkpoints {
 impl Checkpoints {
     /// Checkpoints in a directory, which the first write creates.
     pub fn directory(path: impl Into<PathBuf>) -> Self {
-        // The working directory may change. Only an empty path has no absolute form.
-        Self {
-            target: Arc::new(Directory(std::path::absolute(PathBuf::from(".").join(path.into())).unwrap_or_default())),
-        }
+        Self { target: Arc::new(Directory::at(&path.into())) }
     }
 
     /// Checkpoints under any URL that the `object_store` crate knows: `s3://`, `gs://`, `az://`,
@@ -64,6 +61,18 @@ impl Checkpoints {
     /// # Errors
     /// There is no such checkpoint, or its manifest is damaged or cannot be read.
     pub fn open(&self, name: &str) -> Result<Checkpoint, CheckpointError> {
+        let mut manifest = self.read_manifest(name)?;
+        loop {
+            // A replacement may delete the files until they are held, so the manifest must name them after that.
+            let generation = Generation::of(self, name, manifest.generation);
+            manifest = self.read_manifest(name)?;
+            if manifest.generation == generation.number {
+                return Ok(Checkpoint { generation, manifest: Arc::new(manifest) });
+            }
+        }
+    }
+
+    fn read_manifest(&self, name: &str) -> Result<Manifest, CheckpointError> {
         let (key, mut bytes) = (Self::manifest_key(checked(name)?), Vec::new());
         let read = self.target.open(&key).and_then(|file| file.take(MAX_MANIFEST_BYTES).read_to_end(&mut bytes));
         read.map_err(|cause| match cause.kind() {
@@ -71,8 +80,7 @@ impl Checkpoints {
             _ => self.target.failure(&key, cause),
         })?;
         let damaged = |reason| CheckpointError::Damaged { location: self.target.locate(&key), reason };
-        let manifest = Arc::new(Manifest::parse(&bytes).map_err(damaged)?);
-        Ok(Checkpoint { generation: Generation::of(self, name, manifest.generation), manifest })
+        Manifest::parse(&bytes).map_err(damaged)
     }
 
     /// Deletes a checkpoint, and says whether there was one. Datasets of this process that read it go
@@ -98,6 +106,9 @@ impl Checkpoints {
     /// `older_than` go. Committed checkpoints, damaged ones, this process's own writes and foreign
     /// files are never touched.
     ///
+    /// In a directory, a live write that is taken for dead fails, and leaves the checkpoint before it
+    /// whole. An object store has no such guard, so there `older_than` must exceed a writer's longest pause.
+    ///
     /// # Errors
     /// The target refused.
     pub fn clean_up(&self, older_than: Duration) -> Result<usize, CheckpointError> {
@@ -113,18 +124,29 @@ impl Checkpoints {
                 let is_still = files.iter().all(|(_, written)| written.elapsed().unwrap_or_default() >= older_than);
                 is_still && !Generation::is_in_use(self.target.locate(&name), number)
             });
-            // Read last, so that a write which has committed meanwhile is seen to be current.
-            match self.open(&name) {
-                Ok(current) => _ = writes.remove(&current.manifest.generation),
+            // Without its marker a write cannot commit, so the manifest that is read next is its last word.
+            let markers =
+                writes.values_mut().flat_map(|files| files.extract_if(.., |(key, _)| Generation::is_marker(key)));
+            deleted += self.delete_files(&name, markers)?;
+            match self.read_manifest(&name) {
+                Ok(current) => _ = writes.remove(&current.generation),
                 Err(CheckpointError::NotFound { .. }) => {}
                 Err(CheckpointError::Damaged { .. }) => continue,
                 Err(other) => return Err(other),
             }
-            let keys: Vec<String> = writes.into_values().flatten().map(|(key, _)| key).collect();
-            self.target.delete(&keys).map_err(|cause| self.target.failure(&name, cause))?;
-            deleted += keys.len();
+            deleted += self.delete_files(&name, writes.into_values().flatten())?;
         }
         Ok(deleted)
+    }
+
+    fn delete_files(
+        &self,
+        name: &str,
+        files: impl Iterator<Item = (String, SystemTime)>,
+    ) -> Result<usize, CheckpointError> {
+        let keys: Vec<String> = files.map(|(key, _)| key).collect();
+        self.target.delete(&keys).map_err(|cause| self.target.failure(name, cause))?;
+        Ok(keys.len())
     }
 
     pub(crate) fn start(&self, name: &str) -> Result<Arc<Generation>, CheckpointError> {

@@ -7,9 +7,17 @@ use std::time::SystemTime;
 
 use super::target::{Target, Upload};
 
-pub(super) struct Directory(pub(super) PathBuf);
+pub(super) struct Directory(PathBuf);
 
 impl Directory {
+    /// Links are resolved, so that two paths to one folder know of each other's readers.
+    pub(super) fn at(path: &Path) -> Self {
+        // The working directory may change. Only an empty path has no absolute form.
+        let path = std::path::absolute(Path::new(".").join(path)).unwrap_or_default();
+        let resolve = |existing: &Path| Some(existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?));
+        Self(path.ancestors().find_map(resolve).unwrap_or_default().components().collect())
+    }
+
     fn folder_of(&self, key: &str) -> PathBuf {
         self.0.join(key.split('/').next().unwrap_or(key))
     }
@@ -28,10 +36,13 @@ impl Target for Directory {
     }
 
     fn commit(&self, key: &str, temporary: &str, bytes: &[u8]) -> io::Result<()> {
-        let mut file = self.create(temporary)?;
+        // It is not created again: a clean-up that has deleted it has thereby stopped this commit.
+        let mut file = File::options().write(true).open(self.0.join(temporary))?;
         file.write_all(bytes)?;
-        file.finish()?;
+        file.sync_all()?;
         sync_folder(&self.folder_of(key))?;
+        // Whoever made the folder may have died before syncing this.
+        sync_folder(&self.0)?;
         fs::rename(self.0.join(temporary), self.0.join(key))?;
         sync_folder(&self.folder_of(key))
     }

@@ -66,6 +66,10 @@ impl Generation {
         u64::from_str_radix(digits, 16).ok().filter(|_| partition.is_some() || rest == PENDING)
     }
 
+    pub(super) fn is_marker(file: &str) -> bool {
+        file.ends_with(PENDING)
+    }
+
     pub(super) fn is_in_use(location: String, number: u64) -> bool {
         in_use().contains_key(&(location, number))
     }

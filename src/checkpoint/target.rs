@@ -13,7 +13,7 @@ pub(super) trait Target: Send + Sync {
     fn create(&self, key: &str) -> io::Result<Box<dyn Upload>>;
 
     /// Replaces `key` at one stroke, durably, and only once the files beside it are durable too.
-    /// `temporary` is a key beside it that may be used on the way.
+    /// `temporary` is a key beside it that exists, and is gone afterwards.
     fn commit(&self, key: &str, temporary: &str, bytes: &[u8]) -> io::Result<()>;
 
     fn open(&self, key: &str) -> io::Result<Box<dyn Read + Send>>;

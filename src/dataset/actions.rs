@@ -8,15 +8,21 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rayon::prelude::*;
 
+use crate::store::inherited_fills;
 use crate::{BoxError, Error, Record};
 
 use super::cursor::Cursor;
 use super::handle::failed;
+use super::isolation::isolated;
 use super::{Dataset, with_stack};
 
 /// Datasets that need each other do so through actions in their closures, on any threads, and
 /// perhaps on new datasets each time round. What they all share is that the actions nest for ever.
-const MAX_NESTED_ACTIONS: usize = 128;
+///
+/// Stolen actions nest too. So at this depth an action moves to a pool where there are none to steal.
+const ISOLATING_DEPTH: usize = 32;
+/// Only what goes on nesting there, so many times over, is a cycle.
+const MAX_NESTED_ACTIONS: usize = 4 * ISOLATING_DEPTH;
 
 #[derive(Clone, Default)]
 struct Nesting {
@@ -32,6 +38,15 @@ thread_local! {
 
 pub(super) fn is_running() -> bool {
     NESTING.with_borrow(Option::is_some)
+}
+
+/// Makes a new pool's threads count as inside this thread's action.
+pub(super) fn inherited() -> impl Fn() + Send + Sync + 'static {
+    let (nesting, inherit_fills) = (NESTING.with_borrow(Clone::clone), inherited_fills());
+    move || {
+        NESTING.set(nesting.clone());
+        inherit_fills();
+    }
 }
 
 struct Restore(Option<Nesting>);
@@ -164,6 +179,7 @@ impl<T: Record> Dataset<T> {
             let _outer = Restore(NESTING.replace(Some(nesting.clone())));
             with_stack(|| task(partition, self.node.open(partition)?))
         };
-        partitions.into_par_iter().with_max_len(1).map(run_one).collect()
+        let run_all = || partitions.into_par_iter().with_max_len(1).map(run_one).collect();
+        if nesting.depth.is_multiple_of(ISOLATING_DEPTH) { isolated(inherited(), run_all) } else { run_all() }
     }
 }

@@ -5,7 +5,7 @@ use crate::codec::objects::Segment;
 use crate::codec::{Codec, ItemError, Records};
 use crate::row::Layout;
 use crate::row::table::{Needs, Table};
-use crate::store::{Fault, Source};
+use crate::store::{Fault, Source, note_progress};
 use crate::{Error, Record};
 
 use super::batch::Batch;
@@ -41,6 +41,7 @@ impl<T: Record> Cursor<T> {
                 && let Some(item) = items.next()
             {
                 segment.push(item?);
+                note_progress();
             }
             Ok((!segment.objects.is_empty()).then(|| Batch::Owned(segment.objects.into_iter())))
         })
@@ -53,6 +54,7 @@ impl<T: Record> Cursor<T> {
             self.current = None;
             let Some(pull) = &mut self.pull else { break };
             self.current = with_stack(pull)?;
+            note_progress();
             if self.current.is_none() {
                 self.close();
             }

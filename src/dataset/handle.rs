@@ -187,7 +187,7 @@ impl<T: Record> Dataset<T> {
     /// Removes its blocks and keeps its lineage. It returns at once: a block that an action is
     /// reading goes when that read ends. The row counts and hashes of first results are forgotten.
     pub fn unpersist(&self) {
-        let _ = self.release();
+        self.release();
     }
 
     /// As [`Dataset::unpersist`], but waits until the memory and files are gone.
@@ -195,8 +195,8 @@ impl<T: Record> Dataset<T> {
     /// # Errors
     /// [`Error::StillRead`], in place of waiting inside an action or on a rayon thread.
     pub fn unpersist_and_wait(&self) -> Result<(), Error> {
-        let is_gone = self.release();
-        while !is_gone() {
+        let releases = self.release();
+        while !releases.iter().all(|is_gone| is_gone()) {
             if actions::is_running() || rayon::current_thread_index().is_some() {
                 return Err(Error::StillRead { dataset: self.header().describe() });
             }
@@ -205,14 +205,17 @@ impl<T: Record> Dataset<T> {
         Ok(())
     }
 
-    /// Unpersists, and returns a test of whether all that the dataset held is gone.
-    fn release(&self) -> impl Fn() -> bool {
+    /// Unpersists, and returns tests of whether all that the dataset has held is gone.
+    fn release(&self) -> Vec<Arc<dyn Fn() -> bool + Send + Sync>> {
         let mut settings = self.header().settings();
         settings.history.forget_outcomes();
         let readers = settings.level.take().as_ref().map(Arc::downgrade).unwrap_or_default();
         drop(settings);
         let blocks_are_gone = self.header().store.remove_dataset_watching(self.id());
-        move || readers.strong_count() == 0 && blocks_are_gone()
+        let mut settings = self.header().settings();
+        settings.releases.push(Arc::new(move || readers.strong_count() == 0 && blocks_are_gone()));
+        settings.releases.retain(|is_gone| !is_gone());
+        settings.releases.clone()
     }
 }
 

@@ -7,6 +7,7 @@ mod checkpoint;
 mod cursor;
 mod handle;
 mod history;
+mod isolation;
 mod lineage;
 mod node;
 mod parents;

@@ -11,7 +11,8 @@ use crate::{BlockId, BlockManager, DatasetId, Error, Origin, Reader, Record, Sto
 use super::batch::Batch;
 use super::cursor::Cursor;
 use super::history::{History, Outcome};
-use super::with_stack;
+use super::isolation::isolated;
+use super::{actions, with_stack};
 
 /// Past this many misses one inside another, persisted ancestors are filled from a work list.
 const MAX_NESTED_MISSES: usize = 32;
@@ -22,6 +23,8 @@ const NON_REPEATABLE_PATIENCE: Duration = Duration::from_secs(60);
 
 thread_local! {
     static NESTED_MISSES: Cell<usize> = const { Cell::new(0) };
+    /// Whether this thread's pool was made for one fill.
+    static IS_ISOLATED: Cell<bool> = const { Cell::new(false) };
 }
 
 pub(super) struct Node<T: Record> {
@@ -46,6 +49,10 @@ pub(super) struct Settings {
     /// Each reader holds a clone, so that unpersisting can wait for them.
     pub(super) level: Option<Arc<StorageLevel>>,
     pub(super) history: History,
+    /// It descends from a non-repeatable dataset, so computing it twice may be an error too.
+    has_non_repeatable_input: bool,
+    /// Tests of whether what earlier unpersists removed is gone.
+    pub(super) releases: Vec<Arc<dyn Fn() -> bool + Send + Sync>>,
 }
 
 /// How partitions are computed.
@@ -83,6 +90,12 @@ impl<T: Record> Step<T> {
     }
 }
 
+impl Settings {
+    fn must_compute_once(&self) -> bool {
+        self.history.is_non_repeatable || self.has_non_repeatable_input
+    }
+}
+
 impl Header {
     pub(super) fn settings(&self) -> MutexGuard<'_, Settings> {
         self.settings.lock().unwrap_or_else(PoisonError::into_inner)
@@ -97,15 +110,20 @@ impl Header {
 impl<T: Record> Node<T> {
     pub(super) fn new(store: &BlockManager, partitions: u32, step: Step<T>) -> Arc<Self> {
         let depth = step.links.parents.iter().map(|parent| parent.header().depth + 1).max().unwrap_or(0);
-        let header =
-            Header { store: store.clone(), id: DatasetId::unique(), partitions, depth, settings: Mutex::default() };
+        let has_non_repeatable_input =
+            step.links.parents.iter().any(|parent| parent.header().settings().must_compute_once());
+        let settings = Mutex::new(Settings { has_non_repeatable_input, ..Settings::default() });
+        let header = Header { store: store.clone(), id: DatasetId::unique(), partitions, depth, settings };
         Arc::new(Self { header, step: Mutex::new(Some(Arc::new(step))) })
     }
 
     /// Cuts the lineage. The ancestors go once no computation is using the old step.
     pub(super) fn replace_step(&self, step: Step<T>) {
         let _old = self.step.lock().unwrap_or_else(PoisonError::into_inner).replace(Arc::new(step));
-        self.header.settings().history.is_non_repeatable = false;
+        let mut settings = self.header.settings();
+        (settings.history.is_non_repeatable, settings.has_non_repeatable_input) = (false, false);
+        drop(settings);
+        self.header.store.make_recomputable(&self.header.id);
     }
 
     pub(super) fn open(self: &Arc<Self>, partition: u32) -> Result<Cursor<T>, Error> {
@@ -125,20 +143,28 @@ impl<T: Record> Node<T> {
         if let Some(hit) = blocks.find_in_memory(&id) {
             return Ok(hit);
         }
-        let (origin, patience) = match self.header.settings().history.is_non_repeatable {
-            true => (Origin::Irreplaceable, NON_REPEATABLE_PATIENCE),
-            false => (Origin::Recomputable, PATIENCE),
-        };
+        let settings = self.header.settings();
+        let (is_non_repeatable, must_compute_once) = (settings.history.is_non_repeatable, settings.must_compute_once());
+        drop(settings);
+        let origin = if is_non_repeatable { Origin::Irreplaceable } else { Origin::Recomputable };
+        let patience = if must_compute_once { NON_REPEATABLE_PATIENCE } else { PATIENCE };
         let node = Arc::clone(self);
         let produce = move || match node.compute_missing(partition) {
             Ok(cursor) => Ok(Box::new(cursor) as _),
             Err(error) => Err(Fault::Producer(error.into())),
         };
-        let reader = blocks.compute_if_missing(
-            &id,
-            Recipe { level: **level, origin, patience, producer: Box::new(produce) },
-            true,
-        );
+        let recipe = Recipe { level: **level, origin, patience, producer: Box::new(produce) };
+        let read = || blocks.compute_if_missing(&id, recipe, true);
+        let reader = if must_compute_once && !IS_ISOLATED.get() && !self.header.store.is_stored_or_claimed(&id) {
+            let inherit = actions::inherited();
+            isolated(move || (inherit(), IS_ISOLATED.set(true)).1, read)
+        } else {
+            read()
+        };
+        // A checkpoint meanwhile could not have reached a block that was still being filled.
+        if is_non_repeatable && !self.header.settings().history.is_non_repeatable {
+            self.header.store.make_recomputable(&self.header.id);
+        }
         // An unpersist between reading the level and claiming the block could not have removed it.
         if !self.header.settings().level.as_ref().is_some_and(|current| current == level) {
             self.header.store.remove(&id);

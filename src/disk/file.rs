@@ -78,9 +78,7 @@ impl SpillFile {
 
 impl Drop for SpillFile {
     fn drop(&mut self) {
-        // A file that resists goes with its directory.
-        let _ = self.disk.io.remove(&self.path());
-        self.disk.refund(self.charged);
+        self.disk.delete(self.path(), self.charged);
     }
 }
 

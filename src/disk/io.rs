@@ -1,5 +1,6 @@
 //! Every call that touches a spill file, so that tests can make each one fail or stall.
 
+use std::fmt;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -24,6 +25,12 @@ pub(crate) trait Io: Send + Sync {
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         fs::remove_file(path)
+    }
+}
+
+impl fmt::Debug for dyn Io {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Io")
     }
 }
 

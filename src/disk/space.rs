@@ -1,5 +1,6 @@
 //! The directory and quota that all of a store's files share.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
@@ -27,6 +28,7 @@ pub(crate) struct Disk {
     pub(crate) quota: u64,
     used: AtomicU64,
     next_file: AtomicU64,
+    undeleted: Mutex<VecDeque<(PathBuf, u64)>>,
     /// Unknown outside the process, so that no other file's bytes can be made to pass for ours.
     seed: u64,
 }
@@ -37,7 +39,16 @@ impl Disk {
         let parent = std::path::absolute(parent).map_err(failed)?;
         let directory = Mutex::new(Arc::new(Directory::create(&parent).map_err(failed)?));
         let seed = RandomState::new().hash_one(());
-        Ok(Arc::new(Self { io, parent, directory, quota, used: AtomicU64::new(0), next_file: AtomicU64::new(0), seed }))
+        Ok(Arc::new(Self {
+            io,
+            parent,
+            directory,
+            quota,
+            used: AtomicU64::new(0),
+            next_file: AtomicU64::new(0),
+            undeleted: Mutex::default(),
+            seed,
+        }))
     }
 
     pub(crate) fn used(&self) -> u64 {
@@ -63,12 +74,31 @@ impl Disk {
         }
     }
 
-    pub(super) fn refund(&self, bytes: u64) {
-        self.used.fetch_sub(bytes, Ordering::Relaxed);
+    /// A file that resists keeps its share of the quota, and is tried again whenever one is created.
+    pub(super) fn delete(&self, path: PathBuf, charged: u64) {
+        match self.io.remove(&path) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => self.undeleted().push_back((path, charged)),
+            _ => _ = self.used.fetch_sub(charged, Ordering::Relaxed),
+        }
+    }
+
+    /// Stops at the first that still resists, so that a disk that refuses them all costs one call.
+    fn delete_leftovers(&self) {
+        let mut left = usize::MAX;
+        while self.undeleted().len() < left {
+            left = self.undeleted().len();
+            let Some((path, charged)) = self.undeleted().pop_front() else { return };
+            self.delete(path, charged);
+        }
+    }
+
+    fn undeleted(&self) -> MutexGuard<'_, VecDeque<(PathBuf, u64)>> {
+        self.undeleted.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Creates an empty file, in a new directory if something has deleted the old one.
     pub(super) fn create_file(&self) -> Result<(Arc<Directory>, u64, File), IoFailure> {
+        self.delete_leftovers();
         let number = self.next_file.fetch_add(1, Ordering::Relaxed);
         let mut directory = Arc::clone(&self.directory());
         let mut created = self.io.create(&directory.file_path(number));

@@ -8,9 +8,10 @@
 //!   has filled memory, and may not evict itself, can then still go on to disk.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, PoisonError};
 
 use crate::arena::{Arena, ArenaError, Buffer, Loan, Shortfall};
+use crate::sync::Mutex;
 
 use super::{Execution, InTransit, Workspace};
 
@@ -66,13 +67,19 @@ impl Budget {
         self.arena.page_limit() - self.set_aside - self.chunk
     }
 
-    /// What all tasks together may hold: everything but the blocks within the storage fraction.
-    pub(crate) fn execution_reach(&self, storage_fraction: f64) -> usize {
+    /// What all tasks together may hold: everything but the blocks within the storage fraction. For
+    /// a request of pages, that fraction of a capped arena is safe too.
+    pub(crate) fn execution_reach(&self, storage_fraction: f64, as_pages: bool) -> usize {
         let (sizes, (arena, lent)) = (self.execution.sizes(), self.arena.stats_and_loans());
-        let used = arena.resident_bytes - arena.idle_bytes + lent + sizes.overdraft;
-        let (storage, usable) =
-            (used.saturating_sub(sizes.bytes + self.set_aside), self.limit() - self.set_aside - self.reserve());
-        usable - storage.min((usable as f64 * storage_fraction) as usize).min(usable)
+        let within = |limit: usize, used: usize, by_tasks: usize| {
+            let (storage, usable) =
+                (used.saturating_sub(by_tasks + self.set_aside), limit - self.set_aside - self.reserve());
+            usable - storage.min((usable as f64 * storage_fraction) as usize).min(usable)
+        };
+        let pages = arena.resident_bytes - arena.idle_bytes;
+        let reach = within(self.limit(), pages + lent + sizes.overdraft, sizes.bytes);
+        let page_reach = within(self.arena.page_limit(), pages, sizes.scratch) + sizes.bytes - sizes.scratch;
+        if as_pages { reach.min(page_reach) } else { reach }
     }
 
     /// Covers as much of the overdraft as there is room for.
@@ -102,6 +109,12 @@ impl Budget {
     /// A loan of `bytes` that also makes room for a buffer in transit to stay.
     pub(crate) fn cache_loan_keeping(&self, bytes: usize, staying: &InTransit<Buffer>) -> Result<Loan, Shortfall> {
         self.arena.lend_leaving(bytes, self.cache_headroom(staying.bytes()), true)
+    }
+
+    /// Whether a sixteenth of the limit lies in holes. Every arena has some, which are not worth filling.
+    pub(crate) fn is_fragmented(&self) -> bool {
+        let arena = self.arena.stats();
+        arena.resident_bytes - arena.idle_bytes - arena.allocated_bytes > self.arena.page_limit() / 16
     }
 
     /// Whether the cache has room for `bytes` more.

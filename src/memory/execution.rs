@@ -35,6 +35,7 @@ pub(crate) struct Refusal {
 
 pub(crate) struct ExecutionSizes {
     pub(crate) bytes: usize,
+    pub(crate) scratch: usize,
     pub(crate) overdraft: usize,
     pub(crate) peak_overdraft: usize,
 }
@@ -122,6 +123,7 @@ impl Execution {
         let state = self.lock();
         ExecutionSizes {
             bytes: state.reserved + state.scratch,
+            scratch: state.scratch,
             overdraft: self.overdraft(),
             peak_overdraft: state.peak_overdraft,
         }

@@ -6,9 +6,7 @@ use crate::arena::Shortfall;
 
 use super::Budget;
 
-/// How long a request waits when no memory at all is being released.
-const PATIENCE: Duration = Duration::from_secs(2);
-/// How long it waits when some is, but others keep getting it.
+/// How long a request waits when memory is being released, but others keep getting it.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 /// Frees memory on behalf of one request.
@@ -32,11 +30,11 @@ pub(crate) fn with_eviction<T>(
     }
 }
 
-/// Repeats `attempt` while other threads release memory.
+/// Repeats `attempt` while other threads release memory, and for `patience` after they last did.
 ///
 /// It polls, since dropping a pin must stay one atomic decrement with nobody to wake. It gives
 /// up in the end, because the caller itself may hold the pins that it is waiting for.
-pub(crate) fn wait_for<T>(budget: &Budget, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+pub(crate) fn wait_for<T>(budget: &Budget, patience: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     let started = Instant::now();
     let mut progressed = started;
     let mut pause = Duration::from_micros(50);
@@ -46,12 +44,12 @@ pub(crate) fn wait_for<T>(budget: &Budget, mut attempt: impl FnMut() -> Option<T
         }
         // Taken now, so that what the attempt itself took and freed does not pass for progress.
         let releases = budget.arena.releases();
-        std::thread::sleep(pause);
+        crate::sync::thread::sleep(pause);
         pause = (pause * 2).min(Duration::from_millis(5));
         if budget.arena.releases() != releases {
             progressed = Instant::now();
         }
-        if progressed.elapsed() > PATIENCE || started.elapsed() > LONGEST_WAIT {
+        if progressed.elapsed() > patience || started.elapsed() > LONGEST_WAIT {
             return None;
         }
     }

@@ -1,8 +1,9 @@
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, MutexGuard};
 
 use crate::arena::Buffer;
+use crate::sync::MutexGuard;
 
 /// A buffer or loan that is expected back soon, and so counts towards the reserve.
 pub(crate) struct InTransit<T> {

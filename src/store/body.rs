@@ -1,13 +1,14 @@
 //! A block's copy in memory. Holding an `Arc<Body>` is what pins it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use crate::arena::{Buffer, Loan};
 use crate::codec::Kind;
 use crate::codec::objects::AnySegment;
 use crate::disk::{Frame, Packing, SpillFile};
 use crate::row::table::Shape;
+use crate::sync::AtomicU64;
 
 use super::{Placement, lru};
 

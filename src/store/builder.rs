@@ -1,11 +1,12 @@
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::checkpoint::Checkpoints;
 use crate::disk::io::{Io, SystemIo};
 use crate::disk::{Compression, Disk};
 use crate::memory::{Budget, MIN_BUDGET};
+use crate::sync::Mutex;
 
 use super::catalog::Catalog;
 use super::index::Index;
@@ -25,6 +26,9 @@ pub struct Builder {
     execution_wait: Duration,
     memory_compression: Compression,
     disk_compression: Compression,
+    /// How long a request waits when no memory at all is being released.
+    pub(super) memory_wait: Duration,
+    pub(super) io: Arc<dyn Io>,
 }
 
 impl Default for Builder {
@@ -39,6 +43,8 @@ impl Default for Builder {
             execution_wait: Duration::from_secs(30),
             memory_compression: Compression::Lz4,
             disk_compression: Compression::None,
+            memory_wait: Duration::from_secs(2),
+            io: Arc::new(SystemIo),
         }
     }
 }
@@ -97,10 +103,6 @@ impl Builder {
     /// # Errors
     /// A setting is out of range, or the directory cannot be written.
     pub fn build(self) -> Result<BlockManager, Error> {
-        self.build_with(Arc::new(SystemIo))
-    }
-
-    pub(super) fn build_with(self, io: Arc<dyn Io>) -> Result<BlockManager, Error> {
         for (name, bytes) in [("memory budget", self.memory), ("arena limit", self.arena_limit)] {
             if bytes < MIN_BUDGET {
                 return Err(Error::Setting {
@@ -125,13 +127,14 @@ impl Builder {
             budget,
             disk: self
                 .disk
-                .map(|(directory, quota)| Disk::open(&directory, quota, io))
+                .map(|(directory, quota)| Disk::open(&directory, quota, self.io))
                 .transpose()
                 .map_err(Error::of_io)?,
             checkpoints: self.checkpoints,
             eviction: self.eviction,
             storage_fraction: self.storage_fraction,
             execution_wait: self.execution_wait,
+            memory_wait: self.memory_wait,
             memory_compression: self.memory_compression,
             disk_compression: self.disk_compression,
         };

@@ -47,6 +47,8 @@ pub(super) struct Entry {
     pub(super) disk: Option<Arc<OnDisk>>,
     /// What bringing it back from disk would take.
     pub(super) memory_bytes: usize,
+    /// The plain length of its largest chunk, or of the one that its largest object would take.
+    pub(super) largest_chunk: u32,
     pub(super) is_being_promoted: bool,
     /// When it was last used, unless its copy in memory knows of a later hit.
     pub(super) stamp: u64,
@@ -238,6 +240,16 @@ impl Catalog {
         }
         seen.iter().for_each(|(id, stamp)| lru.insert(id, *stamp));
         if total < *needed.start() { Vec::new() } else { victims }
+    }
+
+    /// Each queue holds the blocks that may leave its tier, and nothing else.
+    #[cfg(feature = "testing")]
+    pub(super) fn check_queues(&self) {
+        for tier in [Tier::Memory, Tier::Disk] {
+            let leavers = self.entries.iter().filter(|(_, entry)| entry.may_leave(tier));
+            self.lrus[tier as usize]
+                .check_holds(leavers.map(|(id, entry)| (id, entry.queued[tier as usize].expect("it is queued"))));
+        }
     }
 
     fn unindex(&mut self, id: &BlockId) {

@@ -12,7 +12,7 @@ use crate::row::table::HEADER;
 
 use super::body::{Body, Data, OnDisk, Part};
 use super::catalog::Entry;
-use super::flight::Claim;
+use super::flight::{Claim, note_progress};
 use super::index::Index;
 use super::packer::{Loose, LooseData, Packer, Want};
 use super::schemas::SharedSchema;
@@ -31,7 +31,7 @@ pub(super) struct Draft<C: Codec> {
     /// `None` once the block is going to disk.
     in_memory: Option<Placement>,
     /// False for a promotion, whose block is on disk already.
-    may_spill: bool,
+    pub(super) may_spill: bool,
     /// The items so far are those of the file, and then these. Both are whole after any failure.
     pub(super) parts: VecDeque<Part>,
     pub(super) spill: Option<Spill>,
@@ -39,6 +39,7 @@ pub(super) struct Draft<C: Codec> {
     pub(super) frames_charge: Loan,
     /// The deep size of the objects so far, and their number.
     objects_seen: (usize, usize),
+    largest_chunk: usize,
 }
 
 /// Why a draft cannot go on.
@@ -76,6 +77,7 @@ impl<C: Codec> Draft<C> {
             spill: None,
             frames_charge: Loan::default(),
             objects_seen: (0, 0),
+            largest_chunk: 0,
         }
     }
 
@@ -92,6 +94,7 @@ impl<C: Codec> Draft<C> {
     #[inline]
     pub(super) fn drain(&mut self, source: &mut (impl Source<C> + ?Sized)) -> Result<(), Halt> {
         loop {
+            note_progress();
             let as_objects = self.takes_objects();
             match self.packer.pull(&self.store.budget, source, as_objects).map_err(Halt::Failed)? {
                 Some(want) => self.keep_open_part().and_then(|()| self.open_part(want)).map_err(Halt::NoRoom)?,
@@ -145,10 +148,17 @@ impl<C: Codec> Draft<C> {
                 (frames, oversized) = self.spill_needs(segment.as_ref());
             }
         }
+        if let LooseData::Chunk { packing, .. } = &loose.data {
+            self.largest_chunk = self.largest_chunk.max(packing.plain_len());
+        }
+        self.largest_chunk = self.largest_chunk.max(oversized);
         // An object may be far larger encoded, and its file could then never be read.
         if let Err(error) = self.packer.check_size(oversized, self.store.budget.largest_buffer()) {
             self.parts.push_back(self.packer.settle(loose).0);
             return Err(error);
+        }
+        if self.in_memory.is_some() && self.scatter(&loose).is_some() {
+            return Ok(());
         }
         let cached = if self.in_memory.is_some() { self.cache(loose, frames, oversized) } else { Err(loose) };
         match cached {
@@ -271,6 +281,7 @@ impl<C: Codec> Draft<C> {
             memory: None,
             disk: None,
             memory_bytes: 0,
+            largest_chunk: self.largest_chunk as u32,
             is_being_promoted: false,
             stamp: lru::fresh_stamp(),
             queued: [None; 2],

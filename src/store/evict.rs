@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::arena::{Buffer, Loan, Shortfall};
 use crate::memory::{self, Evict, InTransit};
+use crate::sync::thread_local;
 
 use super::body::{Body, OnDisk, Part};
 use super::catalog::{Entry, Tier};
@@ -50,7 +51,7 @@ impl Store {
         mut attempt: impl FnMut() -> Result<T, Shortfall>,
     ) -> Result<T, Error> {
         let mut rounds = 0;
-        let granted = memory::wait_for(&self.budget, || {
+        let granted = memory::wait_for(&self.budget, self.memory_wait, || {
             rounds += 1;
             // Chunks in transit are back within moments, and cost less to wait for than a block does to lose.
             let others_are_busy = rounds < 8 && self.budget.has_transit();
@@ -70,7 +71,7 @@ impl Store {
     pub(super) fn bookkeeping(&self, id: &BlockId, origin: Origin, bytes: usize) -> Result<Loan, Error> {
         let (attempt, drops_files) = (|| self.budget.bookkeeping(bytes), Some(self.protected_on_disk(id, origin)));
         let last_resort = || memory::with_eviction(Evictor { drops_files, ..Evictor::new(self, None) }, attempt);
-        let granted = memory::wait_for(&self.budget, || {
+        let granted = memory::wait_for(&self.budget, self.memory_wait, || {
             let may_pass = self.budget.transit_is_past_its_share();
             let granted = self.with_room(id, attempt).or_else(last_resort);
             (granted.is_some() || origin == Origin::Recomputable && !may_pass).then_some(granted)
@@ -159,7 +160,7 @@ impl<'a> Evictor<'a> {
     /// With no victim of its own, a request may still gain from evictions that others have begun.
     fn wait_for_others(&mut self) -> bool {
         let catalog = self.store.catalog.lock().unwrap_or_else(PoisonError::into_inner);
-        if catalog.evictions_under_way == 0 || self.waits == MAX_WAITS || IS_EVICTING.get() {
+        if catalog.evictions_under_way == 0 || self.waits == MAX_WAITS || IS_EVICTING.with(Cell::get) {
             return false;
         }
         self.waits += 1;
@@ -203,7 +204,8 @@ impl Evict for Evictor<'_> {
             }
         }
         catalog.evictions_under_way += 1;
-        let _under_way = UnderWay { store: self.store, was_evicting: IS_EVICTING.replace(true) };
+        let _under_way =
+            UnderWay { store: self.store, was_evicting: IS_EVICTING.with(|is_evicting| is_evicting.replace(true)) };
         drop(catalog);
         to_spill.into_iter().for_each(|victim| self.spill(victim));
         true
@@ -218,7 +220,7 @@ struct UnderWay<'a> {
 
 impl Drop for UnderWay<'_> {
     fn drop(&mut self) {
-        IS_EVICTING.set(self.was_evicting);
+        IS_EVICTING.with(|is_evicting| is_evicting.set(self.was_evicting));
         self.store.lock().evictions_under_way -= 1;
         self.store.eviction_ended.notify_all();
     }

@@ -177,7 +177,10 @@ impl<C: Codec> Blocks<'_, C> {
                 match draft.commit(&claim) {
                     Ok((Copy::Memory(body), _)) => return Ok(Reader::of_memory(store, id, codec, body)),
                     Ok((Copy::Disk(copy), _)) => {
-                        let file = OpenFile::open(store, id, copy)?;
+                        let file = match OpenFile::open(store, id, copy) {
+                            Err(_) if !must_keep => return self.compute(id, None, recipe, false),
+                            opened => opened?,
+                        };
                         return Ok(Reader::of_file(
                             store,
                             id,

@@ -4,15 +4,15 @@ use std::cell::RefCell;
 use std::fmt;
 use std::future::Future;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll};
-use std::thread::{self, ThreadId};
 use std::time::Duration;
 
-use event_listener::{Event, EventListener, Listener};
+use crate::sync::{thread, thread_local};
 
 use super::shared::Store;
+use super::signal::{Signal, Ticket};
 use super::{BlockId, Error};
 
 /// A rayon thread that waits inside a producer runs other tasks, and one of those may want the same
@@ -21,9 +21,8 @@ const MAX_REENTRY: usize = 64;
 
 /// One attempt to fill a block.
 pub(super) struct Flight {
-    has_ended: AtomicBool,
-    ended: Event,
-    started_by: ThreadId,
+    ended: Signal,
+    started_by: thread::ThreadId,
     /// That thread's [`HEARTBEAT`].
     heartbeat: Arc<AtomicU64>,
     /// The beat at which a waiter last gave up, so that the next need not wait to learn the same.
@@ -33,8 +32,7 @@ pub(super) struct Flight {
 impl Flight {
     pub(super) fn start() -> Arc<Self> {
         Arc::new(Self {
-            has_ended: AtomicBool::new(false),
-            ended: Event::new(),
+            ended: Signal::default(),
             started_by: thread::current().id(),
             heartbeat: HEARTBEAT.try_with(Arc::clone).unwrap_or_default(),
             stalled_at: AtomicU64::new(u64::MAX),
@@ -43,8 +41,7 @@ impl Flight {
 
     /// Wakes the waiters. That runs their wakers, so the store's lock must not be held.
     pub(super) fn end(&self) {
-        self.has_ended.store(true, Ordering::SeqCst);
-        self.ended.notify(usize::MAX);
+        self.ended.raise();
     }
 }
 
@@ -57,7 +54,7 @@ pub(super) struct Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        if !self.flight.has_ended.load(Ordering::Acquire) {
+        if !self.flight.ended.is_raised() {
             self.store.lock().land(&self.id, &self.flight);
         }
     }
@@ -74,12 +71,12 @@ struct Link {
 thread_local! {
     /// The blocks that this thread is filling, outermost first.
     static CHAIN: RefCell<Vec<Link>> = const { RefCell::new(Vec::new()) };
-    /// Counts the chunks that this thread's producers have been asked for.
+    /// Counts this thread's steps of progress.
     static HEARTBEAT: Arc<AtomicU64> = Arc::default();
 }
 
 /// For each thread that is blocked inside a producer, its chain and the block it waits for.
-static BLOCKED: Mutex<Vec<(ThreadId, Vec<Request>, Request)>> = Mutex::new(Vec::new());
+static BLOCKED: Mutex<Vec<(thread::ThreadId, Vec<Request>, Request)>> = Mutex::new(Vec::new());
 
 fn request(store: &Store, id: &BlockId) -> Request {
     (std::ptr::from_ref(store).addr(), id.clone())
@@ -108,6 +105,26 @@ pub(super) fn putting<T>(store: &Store, id: &BlockId, put: impl FnOnce() -> T) -
     within(Link { request: request(store, id), is_producer: false }, put)
 }
 
+/// Tells those who wait for this thread's fills that it is not stuck.
+#[inline]
+pub(crate) fn note_progress() {
+    // Only this thread writes the count.
+    let _ = HEARTBEAT.try_with(|beats| beats.store(beats.load(Ordering::Relaxed) + 1, Ordering::Relaxed));
+}
+
+/// Tells a thread that works on this one's behalf which fills it must not wait for.
+pub(crate) fn inherited_fills() -> impl Fn() + Send + Sync + 'static {
+    let requests = chain();
+    move || {
+        let links = requests.iter().map(|request| Link { request: request.clone(), is_producer: false });
+        CHAIN.with(|chain| chain.borrow_mut().extend(links));
+    }
+}
+
+fn chain() -> Vec<Request> {
+    CHAIN.try_with(|chain| chain.borrow().iter().map(|link| link.request.clone()).collect()).unwrap_or_default()
+}
+
 fn within<T>(link: Link, run: impl FnOnce() -> T) -> T {
     struct Leave;
 
@@ -118,7 +135,7 @@ fn within<T>(link: Link, run: impl FnOnce() -> T) -> T {
     }
 
     let _ = CHAIN.try_with(|chain| chain.borrow_mut().push(link));
-    let _ = HEARTBEAT.try_with(|beats| beats.fetch_add(1, Ordering::Relaxed));
+    note_progress();
     let _leave = Leave;
     run()
 }
@@ -129,13 +146,12 @@ fn within<T>(link: Link, run: impl FnOnce() -> T) -> T {
 pub struct Waiter {
     request: Request,
     flight: Arc<Flight>,
-    listener: EventListener,
+    ticket: Ticket,
 }
 
 impl Waiter {
     pub(super) fn new(store: &Store, id: &BlockId, flight: &Arc<Flight>) -> Self {
-        // Made under the store's lock while the flight is current, so it cannot miss the end.
-        Self { request: request(store, id), flight: Arc::clone(flight), listener: flight.ended.listen() }
+        Self { request: request(store, id), flight: Arc::clone(flight), ticket: None }
     }
 
     /// Whether the filler could be something that this thread has yet to get back to.
@@ -146,22 +162,17 @@ impl Waiter {
     /// Says whether the attempt ended. A filler that needs this thread stops making progress, so
     /// this cannot deadlock.
     pub(super) fn wait_while_it_progresses(self, patience: Duration) -> bool {
-        let Flight { has_ended, ended, started_by, heartbeat, stalled_at } = &*self.flight;
+        let Flight { ended, started_by, heartbeat, stalled_at } = &*self.flight;
         let is_ours = CHAIN.try_with(|chain| chain.borrow().iter().any(|link| link.request == self.request));
         if patience.is_zero() || is_ours != Ok(false) || *started_by == thread::current().id() {
             return false;
         }
         loop {
-            let (beat, listener) = (heartbeat.load(Ordering::Relaxed), ended.listen());
-            if has_ended.load(Ordering::SeqCst) {
-                return true;
+            let beat = heartbeat.load(Ordering::Relaxed);
+            if stalled_at.load(Ordering::Relaxed) == beat || ended.wait_for(patience) {
+                return ended.is_raised();
             }
-            if stalled_at.load(Ordering::Relaxed) == beat {
-                return false;
-            }
-            if listener.wait_timeout(patience).is_none() {
-                stalled_at.store(beat, Ordering::Relaxed);
-            }
+            stalled_at.store(beat, Ordering::Relaxed);
         }
     }
 
@@ -173,14 +184,12 @@ impl Waiter {
     /// [`Error::WouldBlockPool`] on a rayon thread.
     pub fn wait(self) -> Result<(), Error> {
         if is_pool_thread() {
-            return Err(Error::WouldBlockPool { block: self.request.1 });
+            return Err(Error::WouldBlockPool { block: self.request.1.clone() });
         }
-        let chain: Vec<Request> = CHAIN
-            .try_with(|chain| chain.borrow().iter().map(|link| link.request.clone()).collect())
-            .unwrap_or_default();
+        let chain = chain();
         let (thread, lock) = (thread::current().id(), || BLOCKED.lock().unwrap_or_else(PoisonError::into_inner));
         if chain.is_empty() {
-            self.listener.wait();
+            self.flight.ended.wait();
             return Ok(());
         }
         let mut blocked = lock();
@@ -193,9 +202,9 @@ impl Waiter {
             needed
                 .extend(blocked.iter().filter(|(_, chain, _)| chain.contains(request)).map(|(_, _, awaited)| awaited));
         }
-        blocked.push((thread, chain, self.request));
+        blocked.push((thread, chain, self.request.clone()));
         drop(blocked);
-        self.listener.wait();
+        self.flight.ended.wait();
         lock().retain(|(blocked, ..)| *blocked != thread);
         Ok(())
     }
@@ -205,11 +214,14 @@ impl Future for Waiter {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        if self.flight.has_ended.load(Ordering::Acquire) {
-            Poll::Ready(())
-        } else {
-            Pin::new(&mut self.listener).poll(context)
-        }
+        let Self { flight, ticket, .. } = &mut *self;
+        flight.ended.poll(ticket, context.waker())
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        self.flight.ended.cancel(self.ticket);
     }
 }
 

@@ -70,7 +70,10 @@ impl Index {
 
     #[inline]
     pub(super) fn get(&self, id: &BlockId) -> Option<Arc<Body>> {
-        self.find(id, &pin())?.1.body.upgrade()
+        let guard = pin();
+        let (_, node) = self.find(id, &guard)?;
+        crate::sync::may_switch();
+        node.body.upgrade()
     }
 
     #[inline]

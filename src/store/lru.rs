@@ -65,6 +65,13 @@ impl Lru {
         self.head_of(group).map(|(stamp, member)| (BlockId { dataset: group.clone(), member: member.clone() }, stamp))
     }
 
+    #[cfg(feature = "testing")]
+    pub(super) fn check_holds<'a>(&self, blocks: impl Iterator<Item = (&'a BlockId, u64)>) {
+        let mut expected = Self::default();
+        blocks.for_each(|(id, stamp)| expected.insert(id, stamp));
+        assert!(self.queues == expected.queues && self.heads == expected.heads, "a queue and the catalog disagree");
+    }
+
     fn head_of(&self, group: &Group) -> Option<(u64, &Member)> {
         let (found, stamp, member) = self.queues.range((group.clone(), 0, Member::Whole)..).next()?;
         (found == group).then_some((*stamp, member))

@@ -123,6 +123,8 @@ impl BlockManager {
 
     /// The store's sizes and counts.
     pub fn stats(&self) -> Stats {
+        // Room may have come free since anyone last looked.
+        let _ = self.store.budget.cover_overdraft();
         let (arena, lent) = self.store.budget.arena.stats_and_loans();
         let arena_bytes = arena.resident_bytes - arena.idle_bytes;
         let (execution, catalog) = (self.store.budget.execution.sizes(), self.store.lock());
@@ -153,8 +155,22 @@ impl BlockManager {
         self.store.check_level(level)
     }
 
+    pub(crate) fn is_stored_or_claimed(&self, id: &BlockId) -> bool {
+        let catalog = self.store.lock();
+        catalog.entries.contains_key(id) || catalog.flights.contains_key(id)
+    }
+
+    /// Lets a dataset's stored blocks be dropped.
+    pub(crate) fn make_recomputable(&self, dataset: &DatasetId) {
+        let mut catalog = self.store.lock();
+        for id in in_dataset(&catalog.entries, dataset).map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            catalog.entries.entry(id.clone()).and_modify(|entry| entry.origin = Origin::Recomputable);
+            catalog.requeue(&id);
+        }
+    }
+
     /// Removes a dataset's blocks, and returns a test of whether their memory and files are gone.
-    pub(crate) fn remove_dataset_watching(&self, dataset: &DatasetId) -> impl Fn() -> bool + use<> {
+    pub(crate) fn remove_dataset_watching(&self, dataset: &DatasetId) -> impl Fn() -> bool + Send + Sync + use<> {
         let mut catalog = self.store.lock();
         let copies: Vec<_> = in_dataset(&catalog.entries, dataset)
             .map(|(_, entry)| (entry.memory.as_ref().map(Arc::downgrade), Arc::downgrade(&entry.charge)))

@@ -9,8 +9,6 @@ mod error;
 mod events;
 mod evict;
 mod exchange;
-#[cfg(test)]
-mod fault_tests;
 mod find;
 mod flight;
 mod id;
@@ -25,13 +23,17 @@ mod promote;
 mod reader;
 mod recover;
 mod resize;
+mod scatter;
 mod schemas;
 mod shared;
+mod signal;
 mod source;
 mod spill;
 mod stats;
 mod stream;
 mod task;
+#[cfg(feature = "testing")]
+mod testing;
 mod writer;
 
 pub use blocks::{Blocks, Lookup};
@@ -40,6 +42,7 @@ pub use error::{BoxError, Error};
 pub use events::BlockEvent;
 pub(crate) use exchange::{Exporter, Importer};
 pub use flight::Waiter;
+pub(crate) use flight::{inherited_fills, note_progress};
 pub use id::{BlockId, DatasetId};
 pub use level::{Eviction, Origin, Placement, StorageLevel};
 pub use manager::BlockManager;

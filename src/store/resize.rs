@@ -3,7 +3,7 @@
 use crate::arena::{self, Shortfall};
 
 use super::shared::Store;
-use super::{BlockManager, Error};
+use super::{BlockManager, Error, Origin};
 
 /// Writers may refill what is reclaimed, so reclaiming stops after this many evictions.
 const MAX_ROUNDS: u32 = 16;
@@ -29,7 +29,8 @@ impl BlockManager {
     }
 
     /// Changes the budget. To lower it, blocks are evicted as by [`BlockManager::reclaim`]. It goes
-    /// no lower than what then remains, so call again once pins and reservations have gone.
+    /// no lower than what then remains, so call again once pins and reservations have gone. It also
+    /// keeps room to read the largest item of an irreplaceable block.
     ///
     /// # Errors
     /// `bytes` is below 256 KiB, or below 16 of the chunks that the store was built with (4 MiB at most).
@@ -39,12 +40,22 @@ impl BlockManager {
             let reason = format!("this store's budget must be at least {} bytes, not {bytes}", budget.lowest_limit());
             return Err(Error::Setting { reason });
         }
-        let freed_bytes = self.store.give_back(|| budget.move_limit_towards(bytes));
+        let target = bytes.max(self.store.room_to_read_irreplaceable_blocks().min(budget.limit()));
+        let freed_bytes = self.store.give_back(|| budget.move_limit_towards(target));
         Ok(Resized { budget_bytes: budget.limit(), freed_bytes })
     }
 }
 
 impl Store {
+    fn room_to_read_irreplaceable_blocks(&self) -> usize {
+        let catalog = self.lock();
+        let irreplaceable = catalog.entries.values().filter(|entry| entry.origin == Origin::Irreplaceable);
+        let (bookkeeping, largest) = irreplaceable
+            .fold((0, 0), |(sum, largest), entry| (sum + entry.charge.bytes(), entry.largest_chunk.max(largest)));
+        // A compressed chunk is read beside its plain form.
+        2 * largest as usize + bookkeeping + self.budget.arena.page_limit() - self.budget.largest_buffer()
+    }
+
     fn give_back(&self, attempt: impl FnMut() -> Result<(), Shortfall>) -> usize {
         let before = self.budget.arena.footprint();
         self.evict_towards(attempt);

@@ -3,12 +3,13 @@
 use std::any::Any;
 use std::collections::HashMap;
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, RwLock};
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use crate::checkpoint::Checkpoints;
 use crate::disk::{Compression, Disk};
 use crate::memory::Budget;
+use crate::sync::{Condvar, Mutex, MutexGuard};
 
 use super::catalog::{Catalog, Trash};
 use super::index::{self, Index};
@@ -30,6 +31,7 @@ pub(super) struct Store {
     pub(super) eviction: Eviction,
     pub(super) storage_fraction: f64,
     pub(super) execution_wait: Duration,
+    pub(super) memory_wait: Duration,
     pub(super) memory_compression: Compression,
     pub(super) disk_compression: Compression,
 }

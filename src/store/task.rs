@@ -30,6 +30,11 @@ struct Task {
     id: u64,
 }
 
+struct Request {
+    waits: bool,
+    as_pages: bool,
+}
+
 impl TaskMemory {
     pub(super) fn new(store: &Arc<Store>) -> Self {
         static TASKS: AtomicU64 = AtomicU64::new(0);
@@ -47,7 +52,8 @@ impl TaskMemory {
     /// [`Error::ExecutionMemory`].
     pub fn allocate(&self, len: usize) -> Result<Scratch, Error> {
         let (budget, bytes) = (&self.0.store.budget, len.max(1).checked_next_multiple_of(ALIGNMENT).unwrap_or(len));
-        let mut buffer = self.0.acquire(bytes, true, || budget.scratch_buffer(len))?;
+        let mut buffer =
+            self.0.acquire(bytes, Request { waits: true, as_pages: true }, || budget.scratch_buffer(len))?;
         budget.execution.add_scratch(bytes);
         buffer.fill(0);
         Ok(Scratch { buffer, _share: ScratchShare { task: self.clone(), bytes } })
@@ -63,23 +69,24 @@ impl Task {
     fn acquire<T>(
         &self,
         bytes: usize,
-        waits: bool,
+        Request { waits, as_pages }: Request,
         mut take: impl FnMut() -> Result<T, Shortfall>,
     ) -> Result<T, Error> {
         let (store, execution, started) = (&self.store, &self.store.budget.execution, Instant::now());
         loop {
             store.repay_overdraft();
-            let refusal = match execution.promise(self.id, bytes, store.budget.execution_reach(store.storage_fraction))
-            {
-                Ok(refusal) => match store.with_room_from_any(&mut take) {
-                    Some(granted) => return Ok(granted),
-                    None => {
-                        execution.withdraw(self.id, bytes);
-                        refusal
-                    }
-                },
-                Err(refusal) => refusal,
-            };
+            let refusal =
+                match execution.promise(self.id, bytes, store.budget.execution_reach(store.storage_fraction, as_pages))
+                {
+                    Ok(refusal) => match store.with_room_from_any(&mut take) {
+                        Some(granted) => return Ok(granted),
+                        None => {
+                            execution.withdraw(self.id, bytes);
+                            refusal
+                        }
+                    },
+                    Err(refusal) => refusal,
+                };
             if !(waits && refusal.may_wait && started.elapsed() < store.execution_wait) {
                 return Err(Error::ExecutionMemory { requested: bytes, held: refusal.held, share: refusal.share });
             }
@@ -147,7 +154,9 @@ impl Reservation {
     fn take(&mut self, bytes: usize, waits: bool) -> Result<(), Error> {
         if bytes > 0 {
             let budget = &self.task.0.store.budget;
-            budget.execution.reserve(self.task.0.acquire(bytes, waits, || budget.cache_loan(bytes))?);
+            budget
+                .execution
+                .reserve(self.task.0.acquire(bytes, Request { waits, as_pages: false }, || budget.cache_loan(bytes))?);
             self.bytes += bytes;
         }
         Ok(())

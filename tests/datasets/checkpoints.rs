@@ -171,3 +171,52 @@ fn a_write_whose_files_were_cleared_under_it_does_not_commit() {
     assert!(saboteur.checkpoint("a").unwrap_err().to_string().contains("deleted before it could commit"));
     assert!(store.checkpoints().unwrap().list().unwrap().is_empty());
 }
+
+#[test]
+fn a_checkpoint_that_is_opened_while_it_is_replaced_is_whole_by_any_path() {
+    let (store, folder) = store(8 * MIB);
+    let write = || numbers(&store, 2, 3).0.checkpoint("a").unwrap();
+    write();
+    std::os::unix::fs::symlink("saved", folder.path().join("link")).unwrap();
+    let linked = store_with(&Checkpoints::directory(folder.path().join("link")));
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| (0..100).for_each(|_| write()));
+        while !writer.is_finished() {
+            assert_eq!(Dataset::<i64>::from_checkpoint(&linked, "a").unwrap().count().unwrap(), 6);
+        }
+    });
+}
+
+#[test]
+fn another_process_that_cleans_up_too_eagerly_never_harms_a_committed_checkpoint() {
+    if let Some(folder) = std::env::var_os(VICTIM) {
+        let (checkpoints, parent) = (Checkpoints::directory(folder), std::os::unix::process::parent_id());
+        while std::os::unix::process::parent_id() == parent {
+            checkpoints.clean_up(Duration::ZERO).unwrap();
+            std::thread::sleep(Duration::from_micros(fastrand::u64(..3000)));
+        }
+        return;
+    }
+    let (store, folder) = store(8 * MIB);
+    let write = || numbers(&store, 1, 3).0.checkpoint("a");
+    write().unwrap();
+    let mut cleaner = Command::new(std::env::current_exe().unwrap());
+    cleaner.arg("cleans_up_too_eagerly").env(VICTIM, folder.path().join("saved")).stdout(Stdio::null());
+    let (mut cleaner, mut refused) = (cleaner.spawn().unwrap(), 0);
+    while refused < 200 {
+        refused += u32::from(write().is_err());
+        assert_eq!(Dataset::<i64>::from_checkpoint(&store, "a").unwrap().count().unwrap(), 3);
+        assert!(cleaner.try_wait().unwrap().is_none());
+    }
+    cleaner.kill().unwrap();
+    cleaner.wait().unwrap();
+}
+
+#[test]
+fn a_checkpoint_lets_the_blocks_of_a_non_repeatable_dataset_be_dropped() {
+    let (store, _folder) = store(8 * MIB);
+    let dataset = numbers(&store, 2, 3).0.non_repeatable().cache().unwrap();
+    dataset.checkpoint("a").unwrap();
+    store.reclaim(usize::MAX);
+    assert_eq!((store.stats().blocks, dataset.count().unwrap()), (0, 6));
+}

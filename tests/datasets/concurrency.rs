@@ -111,3 +111,40 @@ fn a_panic_reaches_the_caller_and_the_next_action_works() {
         assert_eq!(flaky.count().unwrap(), 30);
     });
 }
+
+#[test]
+fn a_slow_fill_that_makes_progress_is_waited_for() {
+    let ((store, _folder), computed) = (store(8 * MIB), Computed::default());
+    let noted = computed.clone();
+    let slowly = |_: &i64| std::thread::sleep(Duration::from_micros(20));
+    let source = Dataset::from_fn(&store, 1, move |partition| (noted.note(partition), (0..10_000).inspect(slowly)).1);
+    // Each item takes a batch, and the filter finishes no chunk.
+    let few = source.map(|n| vec![n as u8; 70_000]).filter(|bytes| bytes.is_empty()).cache().unwrap();
+    let wide = Dataset::from_fn(&store, 4, move |_| [few.count().unwrap()]);
+    assert_eq!((pool(4).install(|| wide.collect()).unwrap(), computed.take()), (vec![0; 4], vec![0]));
+}
+
+#[test]
+fn a_fill_that_must_run_once_does_not_steal_an_action_that_needs_it() {
+    for through_filter in [false, true] {
+        let ((store, _folder), pool) = (store(8 * MIB), pool(2));
+        let nap = |millis| std::thread::sleep(Duration::from_millis(millis));
+        let source =
+            Dataset::from_fn(&store, 1, move |_| (rayon::join(|| nap(20), || nap(200)), [1]).1).non_repeatable();
+        let kept = if through_filter { source.filter(|_| true) } else { source }.cache().unwrap();
+        std::thread::scope(|scope| {
+            for delay in [0, 60] {
+                let (pool, kept) = (&pool, &kept);
+                scope.spawn(move || (nap(delay), assert_eq!(pool.install(|| kept.count()).unwrap(), 1)));
+            }
+        });
+    }
+}
+
+#[test]
+fn actions_that_steal_one_another_are_no_cycle() {
+    let (store, _folder) = store(8 * MIB);
+    // Each action takes up the next while it is still running, as one that waits for the pool does.
+    let source = Dataset::from_fn(&store, 1, |_| (rayon::yield_now(), [1]).1);
+    pool(1).scope(|scope| (0..500).for_each(|_| scope.spawn(|_| assert_eq!(source.count().unwrap(), 1))));
+}

@@ -64,6 +64,9 @@ fn a_waiting_unpersist_outlasts_a_reader() {
                 );
             });
             gate.wait();
+            if level == StorageLevel::DISK_ONLY {
+                dataset.unpersist();
+            }
             dataset.unpersist_and_wait().unwrap();
             assert_eq!((store.stats().arena_bytes, store.stats().disk_bytes), (empty, 0));
         });

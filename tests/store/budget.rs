@@ -196,3 +196,23 @@ fn equal_schemas_are_held_and_charged_once() {
     store.remove_dataset(&offheap::DatasetId::rdd(0));
     store.assert_empty();
 }
+
+#[test]
+fn with_even_the_reserve_pinned_every_request_ends_with_a_clear_outcome() {
+    let builder = BlockManager::builder().memory(MIB).memory_wait(std::time::Duration::from_millis(20));
+    let (store, mut pins) = (Fixture::with(builder, u64::MAX), Vec::new());
+    store.put(BlockId::rdd(0, 0), StorageLevel::DISK_ONLY, Origin::Irreplaceable, items(2000)).unwrap();
+    let mut reader = store.read(BlockId::rdd(0, 0));
+    while let Ok(chunk) = reader.next_chunk() {
+        pins.push(chunk.unwrap());
+    }
+    for level in KEEPING_LEVELS {
+        let put = |origin| store.put(BlockId::rdd(1, 0), level, origin, items(100));
+        assert!(matches!(put(Origin::Irreplaceable), Err(Error::OutOfMemory { .. })), "{level}");
+        assert!(matches!(put(Origin::Recomputable), Ok(Stored::NotKept(Error::OutOfMemory { .. }))));
+        let read = store.get_or_compute(BlockId::rdd(1, 0), level, || items(100)).and_then(numbers);
+        assert!(matches!(read, Err(Error::OutOfMemory { .. })));
+    }
+    let seen = pins.drain(..).map(|chunk| chunk.len() as i64).sum();
+    assert!(numbers(reader).unwrap().into_iter().eq(seen..2000));
+}

@@ -199,3 +199,22 @@ fn the_budget_falls_as_far_as_pins_allow_and_rises_again() {
     fill(&store, StorageLevel::OFF_HEAP_ONLY);
     assert_share(cached_bytes(&store), 16 * MIB, 0.9..1.0);
 }
+
+#[test]
+fn the_budget_keeps_room_to_read_an_irreplaceable_item() {
+    for level in [StorageLevel::OFF_HEAP, StorageLevel::MEMORY_AND_DISK, StorageLevel::MEMORY_AND_DISK_SER] {
+        let (store, id) = (Fixture::new(16 * MIB), BlockId::rdd(0, 0));
+        store.put(id.clone(), level, offheap::Origin::Irreplaceable, [vec![1_u8; 3 * MIB]]).unwrap();
+        assert!(store.set_memory(2 * MIB).unwrap().budget_bytes < 8 * MIB);
+        store.reclaim(usize::MAX);
+        store.get::<Vec<u8>>(&id).unwrap().unwrap().for_each(|bytes| assert_eq!(bytes.len(), 3 * MIB)).unwrap();
+    }
+}
+
+#[test]
+fn scratch_pages_spare_the_storage_fraction_of_a_capped_arena() {
+    let store = Fixture::with(offheap::BlockManager::builder().memory(16 * MIB).arena_limit(4 * MIB), 0);
+    (0..6).for_each(|dataset| _ = store.put_items(BlockId::rdd(dataset, 0), StorageLevel::OFF_HEAP_ONLY, 500));
+    assert!(store.task().allocate(3 * MIB).is_err() && store.stats().evictions == 0);
+    assert!(store.task().allocate(3 * MIB / 2).is_ok() && store.task().reservation().grow(8 * MIB).is_ok());
+}

@@ -1,10 +1,19 @@
 mod budget;
 mod codecs;
+mod crash;
 mod damage;
 mod eviction;
 mod exchange;
 mod execution;
+mod faults;
 mod flights;
+mod fragmentation;
+mod machine;
 mod model;
 mod placement;
+mod reference_lru;
+#[cfg(target_os = "linux")]
+mod residency;
+mod scale;
+mod soundness;
 mod support;

@@ -73,3 +73,12 @@ fn blocks_hold_what_was_last_put_and_nothing_leaks() {
         store.assert_empty();
     }
 }
+
+#[test]
+fn a_store_under_faults_and_damage_follows_its_model() {
+    for seed in 0..150 {
+        let mut steps = [0; 400];
+        fastrand::Rng::with_seed(seed).fill(&mut steps);
+        assert!(std::panic::catch_unwind(|| crate::machine::run(&steps)).is_ok(), "seed {seed}");
+    }
+}

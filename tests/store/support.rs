@@ -1,4 +1,5 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use offheap::codec::Records;
@@ -47,6 +48,45 @@ pub fn numbers(reader: Reader<'_, Records<Item>>) -> Result<Vec<i64>, Error> {
 #[track_caller]
 pub fn assert_items(reader: Reader<'_, Records<Item>>, count: i64) {
     assert!(numbers(reader).unwrap().into_iter().eq(0..count));
+}
+
+/// Every file at any depth, in order.
+pub fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let mut files: Vec<_> =
+        paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect();
+    files.sort();
+    files
+}
+
+const CHILD: &str = "OFFHEAP_TEST_CHILD";
+
+pub fn is_child() -> bool {
+    std::env::var_os(CHILD).is_some()
+}
+
+/// The current test, to be run in another process with `folder` as its temporary one. `launch` is a
+/// shell line that ends by running the test as `"$@"`.
+pub fn child(launch: &str, folder: &Path) -> Command {
+    let mut command = Command::new("sh");
+    command.args(["-c", launch, "sh"]).arg(std::env::current_exe().unwrap());
+    command.args([std::thread::current().name().unwrap(), "--exact", "--include-ignored", "--nocapture"]);
+    command.env(CHILD, "1").env("TMPDIR", folder);
+    command
+}
+
+pub const PLAINLY: &str = r#"exec "$@""#;
+
+/// For tests of what belongs to a whole process: its resident memory, limits or mounts.
+pub fn in_own_process(launch: &str, test: impl FnOnce()) {
+    if is_child() {
+        return test();
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let output = child(launch, folder.path()).output().unwrap();
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    println!("{printed}");
+    assert!(output.status.success() && printed.contains(" 1 passed"));
 }
 
 #[derive(Default)]
@@ -102,11 +142,7 @@ impl Fixture {
     }
 
     pub fn files(&self) -> Vec<PathBuf> {
-        let list = |path| std::fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path());
-        list(self.directory.path().to_owned())
-            .flat_map(list)
-            .filter(|path| path.extension().unwrap() == "spill")
-            .collect()
+        files_under(self.directory.path()).into_iter().filter(|path| !path.ends_with("owner.lock")).collect()
     }
 
     #[track_caller]

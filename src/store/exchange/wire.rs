@@ -8,6 +8,7 @@ use twox_hash::XxHash3_64;
 use crate::codec::Contents;
 use crate::disk::{Compression, Packing};
 use crate::row::layout::read_u32;
+use crate::row::table::MAX_CHUNK_BYTES;
 
 const MAGIC: [u8; 8] = *b"OFFHEAPB";
 const VERSION: u32 = 1;
@@ -102,6 +103,7 @@ impl<R: Read> Wire<R> {
     pub(super) fn read_chunk_head(&mut self) -> io::Result<Option<(usize, Packing)>> {
         let (code, stored_len, plain_len) = self.read_head()?;
         match COMPRESSIONS.get(usize::from(code)) {
+            _ if plain_len > MAX_CHUNK_BYTES => Err(invalid("a chunk is larger than 2 GiB")),
             Some(Compression::None) if stored_len == 0 && plain_len == 0 => Ok(None),
             Some(&compression) if stored_len <= plain_len && (stored_len == plain_len) == (code == 0) => {
                 Ok(Some((stored_len, Packing { compression, plain_len: plain_len as u32 })))

@@ -1,0 +1,46 @@
+//! Putting a chunk into the holes that freed small blocks leave among those that stay. No page under
+//! such a hole can go back to the kernel, so a large block could not otherwise have that room.
+
+use crate::codec::Codec;
+use crate::disk::Packing;
+use crate::row::table::{Fill, Table};
+
+use super::body::{Data, OnDisk, Part};
+use super::draft::Draft;
+use super::packer::{Loose, LooseData};
+use super::spill;
+
+/// In a shorter hole the bookkeeping would outweigh the items.
+const SHORTEST_HOLE: usize = 512;
+
+impl<C: Codec> Draft<C> {
+    /// Copies all of a plain chunk's items into smaller chunks that need no further pages, or none.
+    pub(super) fn scatter(&mut self, loose: &Loose) -> Option<()> {
+        let LooseData::Chunk { buffer, len, packing } = &loose.data else { return None };
+        let (budget, shape) = (&self.store.budget, self.packer.codec.shape(self.packer.layout));
+        if !packing.is_plain() || *len <= SHORTEST_HOLE || !budget.is_fragmented() {
+            return None;
+        }
+        let frame_bytes = if self.may_spill { OnDisk::BYTES_PER_FRAME } else { 0 };
+        let (mut parts, mut next) = (Vec::new(), 0);
+        while next < loose.items {
+            let charge = self.store.with_room(&self.packer.id, || budget.cache_loan(Part::BYTES + frame_bytes))?;
+            let mut hole = budget.arena.allocate_hole().filter(|hole| hole.len() >= SHORTEST_HOLE)?;
+            let mut fill = Fill::empty(hole.len());
+            let mut table = Table { bytes: &mut hole, fill: &mut fill };
+            while next < loose.items && table.append_copy(shape, &buffer[..*len], next).is_ok() {
+                next += 1;
+            }
+            if fill.items == 0 {
+                return None;
+            }
+            let len = spill::seal(fill, &mut hole, shape);
+            hole.truncate(len);
+            let end = loose.end - (loose.items - next) as u64;
+            parts.push(Part { data: Data::Chunk(hole, Packing::plain(len)), end, items: fill.items, charge });
+        }
+        parts.iter_mut().for_each(|part| self.frames_charge.merge(part.charge.split(frame_bytes)));
+        self.parts.extend(parts);
+        Some(())
+    }
+}

@@ -1,0 +1,97 @@
+//! The kernel's own count of the process's memory, against the budget.
+
+use std::time::Duration;
+
+use offheap::codec::Bytes;
+use offheap::{BlockId, BlockManager, Builder, Eviction, Origin, StorageLevel};
+
+use crate::support::*;
+
+const BUDGET: usize = 64 * MIB;
+
+fn status_bytes(field: &str) -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    kibibytes.trim().trim_end_matches(" kB").parse::<usize>().unwrap() << 10
+}
+
+/// `work` gets a store and 16 MiB of bytes that compress to half, and must fill the budget.
+fn assert_peak_within_promise(builder: Builder, quota: u64, work: impl FnOnce(&Fixture, &[u8])) {
+    in_own_process(PLAINLY, || {
+        let mut bytes = vec![1; 16 * MIB];
+        let mut random = fastrand::Rng::with_seed(1);
+        bytes.chunks_mut(2048).for_each(|run| random.fill(&mut run[..1024]));
+        let before = status_bytes("VmRSS:");
+        work(&Fixture::with(builder.memory(BUDGET), quota), &bytes);
+        let peak = status_bytes("VmHWM:") - before;
+        println!("peak {:.1} MiB", peak as f64 / MIB as f64);
+        assert!((BUDGET * 9 / 10..=BUDGET * 105 / 100 + 16 * MIB).contains(&peak));
+    });
+}
+
+#[test]
+fn writing_twenty_budgets_to_a_slow_disk_stays_within_the_promise_and_loses_nothing() {
+    let slow = BlockManager::builder().eviction(Eviction::Lru).before_io(|_| {
+        std::thread::sleep(Duration::from_millis(1));
+        Ok(())
+    });
+    assert_peak_within_promise(slow, u64::MAX, |store, bytes| {
+        let (blocks, each) = (store.blocks(Bytes), (20 * BUDGET / 8 / (4 * MIB)) as u32);
+        let put = |thread, number| {
+            let items = bytes[..4 * MIB].chunks(16 << 10);
+            blocks.put(BlockId::rdd(thread, number), StorageLevel::OFF_HEAP, Origin::Irreplaceable, items).unwrap();
+        };
+        std::thread::scope(|scope| {
+            for thread in 0..8 {
+                scope.spawn(move || (0..each).for_each(|number| put(thread, number)));
+            }
+        });
+        assert_eq!(store.stats().blocks, 8 * each as usize);
+        assert!(store.stats().disk_bytes >= 19 * BUDGET as u64);
+    });
+}
+
+#[test]
+fn churn_from_100_bytes_to_16_mib_stays_within_the_promise() {
+    assert_peak_within_promise(BlockManager::builder(), 4 * BUDGET as u64, |store, bytes| {
+        let encoded = KEEPING_LEVELS.into_iter().filter(|level| !level.is_deserialized());
+        let (blocks, levels): (_, Vec<_>) = (store.blocks(Bytes), encoded.collect());
+        let churn = |seed| {
+            let mut random = fastrand::Rng::with_seed(seed);
+            for _ in 0..200 {
+                let id = BlockId::rdd(random.u32(..20), random.u32(..20));
+                let len = (100.0 * (bytes.len() as f64 / 100.0).powf(random.f64())) as usize;
+                // Half of the blocks are one item, which needs its room in one piece.
+                let items = bytes[..len].chunks(if random.bool() { len } else { 5000 });
+                let level = *random.choice(&levels).unwrap();
+                blocks.put(id, level, Origin::Recomputable, items).unwrap();
+                if let Some(reader) = blocks.get(&BlockId::rdd(random.u32(..20), random.u32(..20))).unwrap() {
+                    let mut rest = bytes;
+                    reader.for_each(|item| rest = rest.strip_prefix(item).unwrap()).unwrap();
+                }
+            }
+        };
+        std::thread::scope(|scope| (0..4).for_each(|seed| _ = scope.spawn(move || churn(seed))));
+    });
+}
+
+#[test]
+fn resident_memory_falls_by_what_reclaiming_and_resizing_report() {
+    in_own_process(PLAINLY, || {
+        for level in [StorageLevel::OFF_HEAP_ONLY, StorageLevel::MEMORY_ONLY] {
+            let store = Fixture::new(BUDGET);
+            for dataset in 0..64 {
+                let items = std::iter::repeat_n(vec![1_u8; 4000], 250);
+                store.put(BlockId::rdd(dataset, 0), level, Origin::Recomputable, items).unwrap();
+            }
+            let give_back: [&dyn Fn() -> usize; 2] =
+                [&|| store.reclaim(BUDGET / 4), &|| store.set_memory(BUDGET / 4).unwrap().freed_bytes];
+            for give_back in give_back {
+                let (before, reported) = (status_bytes("VmRSS:"), give_back());
+                let fall = before.saturating_sub(status_bytes("VmRSS:"));
+                println!("{level}: reported {reported}, fell by {fall}");
+                assert!(reported >= BUDGET / 4 && fall >= reported * 9 / 10);
+            }
+        }
+    });
+}
