@@ -14,10 +14,10 @@ impl Extents {
         self.by_len.range((len, 0)..).next().map(|&(len, start)| start..start + len)
     }
 
-    /// The ranges shorter than `len`, longest first.
+    /// The length of the longest range that is shorter than `len`.
     #[cfg(feature = "store")]
-    pub(super) fn shorter_than(&self, len: usize) -> impl Iterator<Item = Range<usize>> {
-        self.by_len.range(..(len, 0)).rev().map(|&(len, start)| start..start + len)
+    pub(super) fn longest_below(&self, len: usize) -> Option<usize> {
+        self.by_len.range(..(len, 0)).next_back().map(|&(len, _)| len)
     }
 
     pub(super) fn containing(&self, address: usize) -> Option<Range<usize>> {

@@ -9,7 +9,7 @@ use crate::sync::{Mutex, MutexGuard};
 
 use super::Buffer;
 use super::buffer::footprint;
-use super::heap::{Heap, Plan};
+use super::heap::Heap;
 
 /// Pages go back to the kernel in steps of at least this, to spare system calls.
 const PURGE_STEP: usize = 64 << 10;
@@ -122,20 +122,14 @@ impl Arena {
     }
 
     /// Allocates only if `headroom` bytes would still be available.
+    #[allow(unsafe_code)]
     pub(crate) fn allocate_leaving(&self, len: usize, headroom: usize) -> Result<Buffer, Shortfall> {
         Shortfall::check(len, self.page_limit(), false)?;
-        let heap = self.heap();
+        let mut heap = self.heap();
         let plan = heap.plan(footprint(len));
         let pages = heap.held() + plan.cost + headroom;
         Shortfall::check(pages + self.lent(), self.limit(), false)?;
         Shortfall::check(pages, self.page_limit(), true)?;
-        self.carry_out(heap, plan, len)
-    }
-
-    /// `plan` was made under this lock, for `len` bytes.
-    #[allow(unsafe_code)]
-    fn carry_out(&self, mut heap: MutexGuard<'_, Heap>, plan: Plan, len: usize) -> Result<Buffer, Shortfall> {
-        assert_eq!(plan.len, footprint(len));
         let start = heap.allocate(plan).map_err(Shortfall::refused(len))?;
         let purged = self.purge_for(&mut heap, 0);
         drop(heap);
@@ -194,12 +188,8 @@ impl Arena {
         Ok(super::Loan::take(&self.0.ledger, bytes))
     }
 
-    /// The longest buffer that takes no page but those under other buffers, and so none of the limit.
-    pub(crate) fn allocate_hole(&self) -> Option<Buffer> {
-        let heap = self.heap();
-        let plan = heap.plan_hole()?;
-        let len = plan.len;
-        self.carry_out(heap, plan, len).ok()
+    pub(crate) fn longest_hole(&self, pages: usize) -> Option<usize> {
+        self.heap().longest_hole(pages)
     }
 
     /// Whether `bytes` more, of pages or of loans, would fit.

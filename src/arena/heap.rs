@@ -32,7 +32,7 @@ pub(super) struct Heap {
 
 /// Where a buffer would go.
 pub(super) struct Plan {
-    pub(super) len: usize,
+    len: usize,
     site: Site,
     /// The bytes of the pages that it would be the first live buffer on.
     pub(super) cost: usize,
@@ -88,11 +88,10 @@ impl Heap {
         Plan { len, site: Site::Clean { start, clean }, cost: self.page_up(start + len) - self.page_up(start) }
     }
 
-    /// The longest free range that lies wholly on pages that are held anyway.
+    /// The length of the longest free range on resident pages that is shorter than `pages` pages.
     #[cfg(feature = "store")]
-    pub(super) fn plan_hole(&self) -> Option<Plan> {
-        let hole = self.dirty.shorter_than(2 * self.page).find(|range| self.whole_pages(range).is_empty())?;
-        Some(Plan { len: hole.len(), site: Site::Dirty(hole.start), cost: 0 })
+    pub(super) fn longest_hole(&self, pages: usize) -> Option<usize> {
+        self.dirty.longest_below(pages * self.page)
     }
 
     pub(super) fn allocate(&mut self, Plan { len, site, .. }: Plan) -> io::Result<NonNull<u8>> {

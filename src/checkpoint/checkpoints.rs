@@ -134,6 +134,8 @@ impl Checkpoints {
                 Err(CheckpointError::Damaged { .. }) => continue,
                 Err(other) => return Err(other),
             }
+            // A reader may have opened one just before it was replaced.
+            writes.retain(|&number, _| !Generation::is_in_use(self.target.locate(&name), number));
             deleted += self.delete_files(&name, writes.into_values().flatten())?;
         }
         Ok(deleted)

@@ -29,6 +29,8 @@ struct Nesting {
     depth: usize,
     /// Shared by all the actions inside the outermost, so that one finding ends them all.
     is_cyclic: Arc<AtomicBool>,
+    /// This thread's pool was made for a fill, and no action has begun inside that.
+    is_in_isolated_fill: bool,
 }
 
 thread_local! {
@@ -40,11 +42,19 @@ pub(super) fn is_running() -> bool {
     NESTING.with_borrow(Option::is_some)
 }
 
-/// Makes a new pool's threads count as inside this thread's action.
-pub(super) fn inherited() -> impl Fn() + Send + Sync + 'static {
-    let (nesting, inherit_fills) = (NESTING.with_borrow(Clone::clone), inherited_fills());
+/// Runs a fill where it steals no job that could need it. The fills of its ancestors share that pool.
+pub(super) fn isolate_fill<R: Send>(fill: impl FnOnce() -> R + Send) -> R {
+    match NESTING.with_borrow(Clone::clone).unwrap_or_default() {
+        Nesting { is_in_isolated_fill: true, .. } => fill(),
+        nesting => isolated(inheriting(Nesting { is_in_isolated_fill: true, ..nesting }), fill),
+    }
+}
+
+/// Makes a new pool's threads count as inside this thread's action and fills.
+fn inheriting(nesting: Nesting) -> impl Fn() + Send + Sync + 'static {
+    let inherit_fills = inherited_fills();
     move || {
-        NESTING.set(nesting.clone());
+        NESTING.set(Some(nesting.clone()));
         inherit_fills();
     }
 }
@@ -170,7 +180,7 @@ impl<T: Record> Dataset<T> {
         task: impl Fn(u32, Cursor<T>) -> Result<R, Error> + Sync,
     ) -> Result<Vec<R>, Error> {
         let mut nesting = NESTING.with_borrow(Clone::clone).unwrap_or_default();
-        nesting.depth += 1;
+        (nesting.depth, nesting.is_in_isolated_fill) = (nesting.depth + 1, false);
         let run_one = |partition| {
             let is_too_deep = nesting.depth > MAX_NESTED_ACTIONS;
             if nesting.is_cyclic.fetch_or(is_too_deep, Ordering::Relaxed) || is_too_deep {
@@ -180,6 +190,10 @@ impl<T: Record> Dataset<T> {
             with_stack(|| task(partition, self.node.open(partition)?))
         };
         let run_all = || partitions.into_par_iter().with_max_len(1).map(run_one).collect();
-        if nesting.depth.is_multiple_of(ISOLATING_DEPTH) { isolated(inherited(), run_all) } else { run_all() }
+        if nesting.depth.is_multiple_of(ISOLATING_DEPTH) {
+            isolated(inheriting(nesting.clone()), run_all)
+        } else {
+            run_all()
+        }
     }
 }

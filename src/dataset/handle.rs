@@ -120,7 +120,7 @@ impl<T: Record> Dataset<T> {
     }
 
     /// Declares that computing a partition twice may give other items, as a random sample or a queue
-    /// does. Call it before the first action.
+    /// does. Call it before building on the dataset or running an action.
     ///
     /// Each partition is then computed once at most, and a second attempt is
     /// [`Error::NotRecomputable`]. Persisted, its blocks are irreplaceable: they are never dropped, and

@@ -7,22 +7,30 @@
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-/// The work may itself need the caller's pool, so the caller serves that this often.
-const SERVE_EVERY: Duration = Duration::from_millis(50);
+use crate::store::Heartbeat;
+
+/// Work that is silent this long may be waiting for the caller's pool, so the caller runs a job of
+/// that. Doing so sooner would start every queued partition at once.
+const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 
 /// Runs `work` in a pool of its own, on each of whose threads `prepare` runs first.
 pub(super) fn isolated<R: Send>(prepare: impl Fn() + Send + Sync + 'static, work: impl FnOnce() -> R + Send) -> R {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads());
     let Ok(pool) = pool.start_handler(move |_| prepare()).build() else { return work() };
-    let (ending, ended) = mpsc::channel::<()>();
-    std::thread::scope(|scope| {
-        let worker = scope.spawn(|| {
-            let _ending = ending;
-            pool.install(work)
+    let ((starting, running), mut outcome) = (mpsc::channel(), None);
+    pool.in_place_scope(|scope| {
+        scope.spawn(|_| {
+            let starting = starting;
+            let _ = starting.send(Heartbeat::of_this_thread());
+            outcome = Some(work());
         });
-        while ended.recv_timeout(SERVE_EVERY) == Err(RecvTimeoutError::Timeout) {
-            rayon::yield_now();
+        let Ok(heartbeat) = running.recv() else { return };
+        let mut last_beat = heartbeat.beats();
+        while matches!(running.recv_timeout(LONGEST_SILENCE), Err(RecvTimeoutError::Timeout)) {
+            if std::mem::replace(&mut last_beat, heartbeat.beats()) == last_beat {
+                rayon::yield_now();
+            }
         }
-        worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
+    });
+    outcome.expect("the scope passes a panic on")
 }

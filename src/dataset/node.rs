@@ -11,7 +11,6 @@ use crate::{BlockId, BlockManager, DatasetId, Error, Origin, Reader, Record, Sto
 use super::batch::Batch;
 use super::cursor::Cursor;
 use super::history::{History, Outcome};
-use super::isolation::isolated;
 use super::{actions, with_stack};
 
 /// Past this many misses one inside another, persisted ancestors are filled from a work list.
@@ -23,8 +22,6 @@ const NON_REPEATABLE_PATIENCE: Duration = Duration::from_secs(60);
 
 thread_local! {
     static NESTED_MISSES: Cell<usize> = const { Cell::new(0) };
-    /// Whether this thread's pool was made for one fill.
-    static IS_ISOLATED: Cell<bool> = const { Cell::new(false) };
 }
 
 pub(super) struct Node<T: Record> {
@@ -155,12 +152,8 @@ impl<T: Record> Node<T> {
         };
         let recipe = Recipe { level: **level, origin, patience, producer: Box::new(produce) };
         let read = || blocks.compute_if_missing(&id, recipe, true);
-        let reader = if must_compute_once && !IS_ISOLATED.get() && !self.header.store.is_stored_or_claimed(&id) {
-            let inherit = actions::inherited();
-            isolated(move || (inherit(), IS_ISOLATED.set(true)).1, read)
-        } else {
-            read()
-        };
+        let will_fill_once = must_compute_once && !self.header.store.is_stored_or_claimed(&id);
+        let reader = if will_fill_once { actions::isolate_fill(read) } else { read() };
         // A checkpoint meanwhile could not have reached a block that was still being filled.
         if is_non_repeatable && !self.header.settings().history.is_non_repeatable {
             self.header.store.make_recomputable(&self.header.id);

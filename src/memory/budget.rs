@@ -58,8 +58,10 @@ impl Budget {
         MIN_BUDGET.max(16 * self.chunk)
     }
 
-    pub(crate) fn move_limit_towards(&self, limit: usize) -> Result<(), Shortfall> {
-        self.arena.move_limit_towards(limit, self.unused(self.reserve_of(limit.min(self.arena.page_limit())), 0))
+    /// It leaves the reserve free, or `read_room` if that is more.
+    pub(crate) fn move_limit_towards(&self, limit: usize, read_room: usize) -> Result<(), Shortfall> {
+        let reserve = self.reserve_of(limit.min(self.arena.page_limit()));
+        self.arena.move_limit_towards(limit, self.unused(reserve.max(read_room + self.chunk), 0))
     }
 
     /// The largest buffer that an otherwise empty store is sure to have room for.
@@ -111,10 +113,18 @@ impl Budget {
         self.arena.lend_leaving(bytes, self.cache_headroom(staying.bytes()), true)
     }
 
-    /// Whether a sixteenth of the limit lies in holes. Every arena has some, which are not worth filling.
+    /// Whether holes are worth filling: they are a sixteenth of the limit, and other room is short,
+    /// though some must be left for their bookkeeping.
     pub(crate) fn is_fragmented(&self) -> bool {
         let arena = self.arena.stats();
-        arena.resident_bytes - arena.idle_bytes - arena.allocated_bytes > self.arena.page_limit() / 16
+        let holes = arena.resident_bytes - arena.idle_bytes - arena.allocated_bytes;
+        holes > self.arena.page_limit() / 16 && self.check_cache_room(holes / 2, true).is_err()
+    }
+
+    /// A buffer that fills one of the longest holes, which takes a further page at most.
+    pub(crate) fn hole_buffer(&self) -> Option<Buffer> {
+        let fill = |pages| self.arena.allocate_leaving(self.arena.longest_hole(pages)?, self.cache_headroom(0)).ok();
+        fill(2).or_else(|| fill(1))
     }
 
     /// Whether the cache has room for `bytes` more.

@@ -12,7 +12,8 @@ use crate::row::table::HEADER;
 
 use super::body::{Body, Data, OnDisk, Part};
 use super::catalog::Entry;
-use super::flight::{Claim, note_progress};
+use super::flight::Claim;
+use super::heartbeat::note_progress;
 use super::index::Index;
 use super::packer::{Loose, LooseData, Packer, Want};
 use super::schemas::SharedSchema;

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use crate::sync::{thread, thread_local};
 
+use super::heartbeat::{Heartbeat, note_progress};
 use super::shared::Store;
 use super::signal::{Signal, Ticket};
 use super::{BlockId, Error};
@@ -23,8 +24,7 @@ const MAX_REENTRY: usize = 64;
 pub(super) struct Flight {
     ended: Signal,
     started_by: thread::ThreadId,
-    /// That thread's [`HEARTBEAT`].
-    heartbeat: Arc<AtomicU64>,
+    heartbeat: Heartbeat,
     /// The beat at which a waiter last gave up, so that the next need not wait to learn the same.
     stalled_at: AtomicU64,
 }
@@ -34,7 +34,7 @@ impl Flight {
         Arc::new(Self {
             ended: Signal::default(),
             started_by: thread::current().id(),
-            heartbeat: HEARTBEAT.try_with(Arc::clone).unwrap_or_default(),
+            heartbeat: Heartbeat::of_this_thread(),
             stalled_at: AtomicU64::new(u64::MAX),
         })
     }
@@ -71,8 +71,6 @@ struct Link {
 thread_local! {
     /// The blocks that this thread is filling, outermost first.
     static CHAIN: RefCell<Vec<Link>> = const { RefCell::new(Vec::new()) };
-    /// Counts this thread's steps of progress.
-    static HEARTBEAT: Arc<AtomicU64> = Arc::default();
 }
 
 /// For each thread that is blocked inside a producer, its chain and the block it waits for.
@@ -103,13 +101,6 @@ pub(super) fn producing<T>(store: &Store, id: &BlockId, produce: impl FnOnce() -
 /// Runs the iterator of a put. Others may be waiting for its block, but it may compute that block itself.
 pub(super) fn putting<T>(store: &Store, id: &BlockId, put: impl FnOnce() -> T) -> T {
     within(Link { request: request(store, id), is_producer: false }, put)
-}
-
-/// Tells those who wait for this thread's fills that it is not stuck.
-#[inline]
-pub(crate) fn note_progress() {
-    // Only this thread writes the count.
-    let _ = HEARTBEAT.try_with(|beats| beats.store(beats.load(Ordering::Relaxed) + 1, Ordering::Relaxed));
 }
 
 /// Tells a thread that works on this one's behalf which fills it must not wait for.
@@ -168,7 +159,7 @@ impl Waiter {
             return false;
         }
         loop {
-            let beat = heartbeat.load(Ordering::Relaxed);
+            let beat = heartbeat.beats();
             if stalled_at.load(Ordering::Relaxed) == beat || ended.wait_for(patience) {
                 return ended.is_raised();
             }

@@ -40,8 +40,8 @@ impl BlockManager {
             let reason = format!("this store's budget must be at least {} bytes, not {bytes}", budget.lowest_limit());
             return Err(Error::Setting { reason });
         }
-        let target = bytes.max(self.store.room_to_read_irreplaceable_blocks().min(budget.limit()));
-        let freed_bytes = self.store.give_back(|| budget.move_limit_towards(target));
+        let read_room = self.store.room_to_read_irreplaceable_blocks();
+        let freed_bytes = self.store.give_back(|| budget.move_limit_towards(bytes, read_room));
         Ok(Resized { budget_bytes: budget.limit(), freed_bytes })
     }
 }
@@ -50,10 +50,10 @@ impl Store {
     fn room_to_read_irreplaceable_blocks(&self) -> usize {
         let catalog = self.lock();
         let irreplaceable = catalog.entries.values().filter(|entry| entry.origin == Origin::Irreplaceable);
-        let (bookkeeping, largest) = irreplaceable
-            .fold((0, 0), |(sum, largest), entry| (sum + entry.charge.bytes(), entry.largest_chunk.max(largest)));
+        let loaded = irreplaceable.filter(|entry| entry.level.uses_disk() || self.packs_in_memory(entry.level));
+        let largest = loaded.map(|entry| entry.largest_chunk).max();
         // A compressed chunk is read beside its plain form.
-        2 * largest as usize + bookkeeping + self.budget.arena.page_limit() - self.budget.largest_buffer()
+        2 * largest.unwrap_or(0) as usize
     }
 
     fn give_back(&self, attempt: impl FnMut() -> Result<(), Shortfall>) -> usize {

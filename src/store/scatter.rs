@@ -14,7 +14,7 @@ use super::spill;
 const SHORTEST_HOLE: usize = 512;
 
 impl<C: Codec> Draft<C> {
-    /// Copies all of a plain chunk's items into smaller chunks that need no further pages, or none.
+    /// Copies all of a plain chunk's items into smaller chunks that fill holes, or none.
     pub(super) fn scatter(&mut self, loose: &Loose) -> Option<()> {
         let LooseData::Chunk { buffer, len, packing } = &loose.data else { return None };
         let (budget, shape) = (&self.store.budget, self.packer.codec.shape(self.packer.layout));
@@ -25,7 +25,7 @@ impl<C: Codec> Draft<C> {
         let (mut parts, mut next) = (Vec::new(), 0);
         while next < loose.items {
             let charge = self.store.with_room(&self.packer.id, || budget.cache_loan(Part::BYTES + frame_bytes))?;
-            let mut hole = budget.arena.allocate_hole().filter(|hole| hole.len() >= SHORTEST_HOLE)?;
+            let mut hole = budget.hole_buffer().filter(|hole| hole.len() >= SHORTEST_HOLE)?;
             let mut fill = Fill::empty(hole.len());
             let mut table = Table { bytes: &mut hole, fill: &mut fill };
             while next < loose.items && table.append_copy(shape, &buffer[..*len], next).is_ok() {

@@ -148,3 +148,15 @@ fn actions_that_steal_one_another_are_no_cycle() {
     let source = Dataset::from_fn(&store, 1, |_| (rayon::yield_now(), [1]).1);
     pool(1).scope(|scope| (0..500).for_each(|_| scope.spawn(|_| assert_eq!(source.count().unwrap(), 1))));
 }
+
+#[test]
+fn fills_that_must_run_once_run_no_more_at_a_time_than_the_pool_has_threads() {
+    let ((store, _folder), running) = (store(8 * MIB), Arc::new(()));
+    let produce = move |_| {
+        let _mine = Arc::clone(&running);
+        std::thread::sleep(Duration::from_millis(120));
+        [Arc::strong_count(&running) as i32 - 1]
+    };
+    let at_once = Dataset::from_fn(&store, 8, produce).non_repeatable().cache().unwrap();
+    assert!(pool(2).install(|| at_once.collect()).unwrap().iter().all(|&count| count <= 2));
+}

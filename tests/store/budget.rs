@@ -21,12 +21,13 @@ fn a_partition_of_ten_budgets_is_computed_once_and_read_whole() {
 
 #[test]
 fn a_block_of_nine_tenths_of_the_budget_stays_in_memory() {
-    let store = Fixture::new(8 * MIB);
-    let stored = store
-        .put(BlockId::rdd(0, 0), StorageLevel::OFF_HEAP, Origin::Recomputable, (0..8 * MIB as i64 / 10).map(|n| n + 1))
-        .unwrap();
-    assert_eq!(stored.placement(), Some(Placement::OffHeap));
-    assert!(store.status(&BlockId::rdd(0, 0)).unwrap().memory_bytes >= 8 * MIB * 9 / 10);
+    for level in KEEPING_LEVELS.into_iter().filter(|level| level.uses_memory()) {
+        let (store, mut random) = (Fixture::new(8 * MIB), fastrand::Rng::with_seed(1));
+        let noise = std::iter::repeat_with(|| std::iter::repeat_with(|| random.u8(..)).take(2048).collect::<Vec<_>>());
+        store.put(BlockId::rdd(0, 0), level, Origin::Recomputable, noise.take(8 * MIB * 9 / 10 / 2048)).unwrap();
+        let status = store.status(&BlockId::rdd(0, 0)).unwrap();
+        assert!(status.memory_bytes >= 8 * MIB * 9 / 10 && status.disk_bytes == 0, "{status:?}");
+    }
 }
 
 #[test]

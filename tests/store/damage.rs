@@ -105,9 +105,16 @@ fn a_producer_that_changes_its_order_fails_the_read_rather_than_repeat_items() {
 fn the_store_goes_on_after_its_directory_is_deleted() {
     let store = Fixture::new(MIB);
     store.put_items(BlockId::rdd(0, 0), StorageLevel::DISK_ONLY, 10);
+    store.put(BlockId::rdd(1, 0), StorageLevel::DISK_ONLY, Origin::Irreplaceable, items(10)).unwrap();
+    store.put(BlockId::rdd(2, 0), StorageLevel::OFF_HEAP, Origin::Irreplaceable, items(10)).unwrap();
     std::fs::remove_dir_all(store.directory.path()).unwrap();
     assert_items(store.get_or_compute(BlockId::rdd(0, 0), StorageLevel::DISK_ONLY, || items(10)).unwrap(), 10);
-    assert_eq!(store.files().len(), 1);
+    assert!(matches!(store.get::<Item>(&BlockId::rdd(1, 0)), Err(Error::Damaged { .. })));
+    store.reclaim(usize::MAX);
+    assert_eq!(store.files().len(), 2);
+    assert_items(store.read(BlockId::rdd(2, 0)), 10);
+    (0..3).for_each(|dataset| assert!(store.remove(&BlockId::rdd(dataset, 0))));
+    store.assert_empty();
 }
 
 #[test]

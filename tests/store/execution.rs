@@ -205,7 +205,10 @@ fn the_budget_keeps_room_to_read_an_irreplaceable_item() {
     for level in [StorageLevel::OFF_HEAP, StorageLevel::MEMORY_AND_DISK, StorageLevel::MEMORY_AND_DISK_SER] {
         let (store, id) = (Fixture::new(16 * MIB), BlockId::rdd(0, 0));
         store.put(id.clone(), level, offheap::Origin::Irreplaceable, [vec![1_u8; 3 * MIB]]).unwrap();
-        assert!(store.set_memory(2 * MIB).unwrap().budget_bytes < 8 * MIB);
+        store
+            .put(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP_ONLY, offheap::Origin::Irreplaceable, items(6000))
+            .unwrap();
+        assert!(store.set_memory(2 * MIB).unwrap().budget_bytes < 14 * MIB);
         store.reclaim(usize::MAX);
         store.get::<Vec<u8>>(&id).unwrap().unwrap().for_each(|bytes| assert_eq!(bytes.len(), 3 * MIB)).unwrap();
     }

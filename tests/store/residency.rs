@@ -31,8 +31,8 @@ fn assert_peak_within_promise(builder: Builder, quota: u64, work: impl FnOnce(&F
 
 #[test]
 fn writing_twenty_budgets_to_a_slow_disk_stays_within_the_promise_and_loses_nothing() {
-    let slow = BlockManager::builder().eviction(Eviction::Lru).before_io(|_| {
-        std::thread::sleep(Duration::from_millis(1));
+    let slow = BlockManager::builder().eviction(Eviction::Lru).before_io(|call| {
+        std::thread::sleep(Duration::from_millis((call == "write").into()));
         Ok(())
     });
     assert_peak_within_promise(slow, u64::MAX, |store, bytes| {
@@ -46,7 +46,11 @@ fn writing_twenty_budgets_to_a_slow_disk_stays_within_the_promise_and_loses_noth
                 scope.spawn(move || (0..each).for_each(|number| put(thread, number)));
             }
         });
-        assert_eq!(store.stats().blocks, 8 * each as usize);
+        for id in (0..8).flat_map(|thread| (0..each).map(move |number| BlockId::rdd(thread, number))) {
+            let mut rest = &bytes[..4 * MIB];
+            blocks.get(&id).unwrap().unwrap().for_each(|item| rest = rest.strip_prefix(item).unwrap()).unwrap();
+            assert!(rest.is_empty());
+        }
         assert!(store.stats().disk_bytes >= 19 * BUDGET as u64);
     });
 }
