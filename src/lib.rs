@@ -47,6 +47,7 @@ mod disk;
 pub mod levels;
 #[cfg(feature = "store")]
 mod memory;
+mod prefetch;
 pub mod row;
 #[cfg(feature = "store")]
 mod store;

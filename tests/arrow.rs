@@ -144,3 +144,60 @@ fn what_cannot_be_kept_exactly_is_refused_by_column_name() {
     ];
     refusals.iter().for_each(|refusal| assert!(refusal.to_string().starts_with("column `subject`"), "{refusal}"));
 }
+
+/// Compact rows are written a column at a time, and Spark's a row at a time.
+#[test]
+fn both_ways_of_encoding_a_batch_give_the_same_bytes_however_it_is_cut() {
+    for seed in 0..20 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let len = random.usize(300..700);
+        let mut numbers = |one_null_in: u32| -> Int64Array {
+            let present: Vec<bool> = (0..len).map(|_| one_null_in == 0 || random.u32(..one_null_in) > 0).collect();
+            // The values under nulls are not zeros.
+            Int64Array::new((0..len).map(|_| random.i64(-99..100)).collect(), Some(present.into()))
+        };
+        let texts = |lengths: Int64Array| -> StringArray {
+            lengths
+                .iter()
+                .map(|len| Some("0é2345".chars().cycle().take(len?.unsigned_abs() as usize).collect::<String>()))
+                .collect()
+        };
+        let list = DataType::new_list(DataType::Int64, true);
+        let mut columns = vec![Arc::new(texts(numbers(0))) as ArrayRef, Arc::new(texts(numbers(3)))];
+        columns.extend([cast(texts(numbers(50)), DataType::Utf8View), cast(numbers(4), list)]);
+        for to in [
+            DataType::Int64,
+            DataType::Int32,
+            DataType::Int8,
+            DataType::Boolean,
+            DataType::Decimal128(9, 2),
+            DataType::Decimal128(30, 2),
+        ] {
+            columns.extend([0, 2, 200].map(|one_null_in| cast(numbers(one_null_in), to.clone())));
+        }
+        random.shuffle(&mut columns);
+        let batch = RecordBatch::try_from_iter(columns.into_iter().map(|column| ("c", column))).unwrap();
+        let batch = batch.slice(random.usize(..70), len - 70);
+        let converter = ArrowConverter::new(batch.schema()).unwrap();
+        let (schema, mut whole) = (converter.schema(), vec![0; 1 << 20]);
+        let mut writer = ChunkWriter::new(&mut whole, schema, Layout::Spark).unwrap();
+        writer.push_arrow(&mut converter.rows(&batch).unwrap()).unwrap();
+        let spark = writer.finish();
+        assert_eq!(converter.to_batch(spark.rows()).unwrap(), batch);
+
+        let (mut rows, mut done) = (converter.rows(&batch).unwrap(), 0);
+        while rows.remaining() > 0 {
+            let room = 1 << random.u8(8..18);
+            let mut buffers = [vec![0xaa; room], vec![0x55; room]];
+            let [mut tiled, mut copied] =
+                buffers.each_mut().map(|buffer| ChunkWriter::new(buffer, schema, Layout::Compact).unwrap());
+            let is_last = tiled.push_arrow(&mut rows).is_ok();
+            let count = spark.rows().skip(done).take_while(|row| copied.push(row).is_ok()).count();
+            let tiled = tiled.finish();
+            assert!(tiled.as_bytes() == copied.finish().as_bytes(), "seed {seed}");
+            assert_eq!(converter.to_batch(tiled.rows()).unwrap(), batch.slice(done, count));
+            done += count;
+            assert_eq!(is_last, done == batch.num_rows());
+        }
+    }
+}

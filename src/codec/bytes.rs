@@ -46,4 +46,8 @@ impl<B: AsRef<[u8]>> Encode<Bytes> for B {
         let bytes = B::as_ref(self);
         Ok(table.append_payload(bytes.len(), |out| out.copy_from_slice(bytes)).err())
     }
+
+    fn as_payload(&self) -> Option<&[u8]> {
+        Some(self.as_ref())
+    }
 }

@@ -72,6 +72,11 @@ pub trait Encode<C: Codec>: Sized {
     /// Appends the input, or says what its next item needs. It is then called again with more room.
     fn encode(&mut self, codec: &C, layout: Layout, table: &mut Table<'_>) -> Result<Option<Needs>, ItemError>;
 
+    /// The input's bytes, if it is one item that is stored as just those.
+    fn as_payload(&self) -> Option<&[u8]> {
+        None
+    }
+
     /// Called only if the codec has objects.
     fn into_object(self) -> C::Object {
         unreachable!("this codec has no objects")
@@ -105,11 +110,13 @@ impl fmt::Display for Contents {
 
 /// What a block was written as. Unchecked reads are sound because it must equal the reader's codec.
 #[derive(Clone)]
+#[repr(C)]
 pub(crate) struct Kind {
     codec: TypeId,
-    name: &'static str,
     pub(crate) schema: Option<Schema>,
     pub(crate) layout: Layout,
+    /// Last, since a hit reads all but this.
+    name: &'static str,
 }
 
 impl Kind {

@@ -4,6 +4,7 @@
 //! and another block's file, however well formed, is damage like any other.
 
 use std::fs::File;
+use std::hash::Hasher;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,6 +14,9 @@ use super::{Disk, DiskError, IoFailure, Packing};
 
 /// File systems allocate in blocks, so the quota does too.
 const DISK_BLOCK: u64 = 4096;
+
+/// A larger chunk is read or written in pieces, so that each is summed while it is in the processor's cache.
+const PIECE: usize = 256 << 10;
 
 /// One chunk of a file.
 #[derive(Debug, Clone, Copy)]
@@ -64,7 +68,9 @@ impl SpillFile {
 
     /// Whether these are the stored bytes of `frame`.
     pub(crate) fn is_checksum_of(&self, frame: &Frame, stored: &[u8]) -> bool {
-        self.disk.checksum(stored) == frame.checksum
+        let mut hasher = self.disk.hasher();
+        hasher.write(stored);
+        hasher.finish() == frame.checksum
     }
 
     pub(crate) fn open(&self) -> io::Result<SpillReader> {
@@ -87,8 +93,12 @@ pub(crate) struct SpillReader(File);
 impl SpillReader {
     /// Fills `stored`, which has the frame's stored length, and checks it.
     pub(crate) fn read(&self, file: &SpillFile, frame: &Frame, stored: &mut [u8]) -> io::Result<()> {
-        file.disk.io.read(&self.0, stored, frame.offset)?;
-        if !file.is_checksum_of(frame, stored) {
+        let mut hasher = file.disk.hasher();
+        for (piece, offset) in stored.chunks_mut(PIECE).zip((frame.offset..).step_by(PIECE)) {
+            file.disk.io.read(&self.0, piece, offset)?;
+            hasher.write(piece);
+        }
+        if hasher.finish() != frame.checksum {
             return Err(io::Error::new(
                 io::ErrorKind::InvalidData,
                 format!("the chunk at byte {} fails its checksum", frame.offset),
@@ -112,20 +122,24 @@ impl SpillWriter {
         })
     }
 
-    /// Adds a chunk of `items` items. If it fails, the chunks before it are still whole.
-    pub(crate) fn append(&mut self, stored: &[u8], packing: Packing, items: usize) -> Result<(), DiskError> {
+    /// Adds a chunk of `items` items, whose bytes are those of the slices. If it fails, the chunks before it are still whole.
+    pub(crate) fn append(&mut self, stored: &[&[u8]], packing: Packing, items: usize) -> Result<(), DiskError> {
         let file = &mut self.file;
-        let offset = file.len();
-        let charge = (offset + stored.len() as u64).next_multiple_of(DISK_BLOCK).saturating_sub(file.charged);
+        let (offset, len) = (file.len(), stored.iter().map(|slice| slice.len()).sum::<usize>());
+        let charge = (offset + len as u64).next_multiple_of(DISK_BLOCK).saturating_sub(file.charged);
         file.disk.charge(charge)?;
         file.charged += charge;
-        let checksum = file.disk.checksum(stored);
-        file.disk
-            .io
-            .write(&self.handle, stored, offset)
-            .map_err(|error| DiskError::Io(IoFailure(file.path(), error)))?;
+        let (mut hasher, mut written) = (file.disk.hasher(), offset);
+        for piece in stored.iter().flat_map(|slice| slice.chunks(PIECE)) {
+            hasher.write(piece);
+            file.disk
+                .io
+                .write(&self.handle, piece, written)
+                .map_err(|error| DiskError::Io(IoFailure(file.path(), error)))?;
+            written += piece.len() as u64;
+        }
         let end = file.items() + items as u64;
-        file.frames.push(Frame { offset, checksum, end, stored_len: stored.len() as u32, packing });
+        file.frames.push(Frame { offset, checksum: hasher.finish(), end, stored_len: len as u32, packing });
         Ok(())
     }
 

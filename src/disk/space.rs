@@ -55,8 +55,8 @@ impl Disk {
         self.used.load(Ordering::Relaxed)
     }
 
-    pub(super) fn checksum(&self, bytes: &[u8]) -> u64 {
-        twox_hash::XxHash3_64::oneshot_with_seed(self.seed, bytes)
+    pub(super) fn hasher(&self) -> twox_hash::XxHash3_64 {
+        twox_hash::XxHash3_64::with_seed(self.seed)
     }
 
     pub(crate) fn forget_cached_pages(&self) -> Result<(), IoFailure> {

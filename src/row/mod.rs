@@ -20,6 +20,7 @@ mod arrow;
 mod buf;
 mod cell;
 mod chunk;
+mod copy;
 mod ddl;
 pub(crate) mod encode;
 mod error;

@@ -94,6 +94,16 @@ pub(crate) fn header(shape: Shape, items: usize, all_utf8: bool, len: usize) -> 
     header
 }
 
+/// What comes before the one payload, of `len` bytes, in the shortest chunk that is a multiple of `unit`.
+/// It is written to `out`, which holds zeros.
+#[cfg(feature = "store")]
+pub(crate) fn head_before(len: usize, shape: Shape, unit: usize, out: &mut [u8]) -> &[u8] {
+    let head = (HEADER + shape.stride + len).next_multiple_of(unit) - len;
+    out[..HEADER].copy_from_slice(&header(shape, 1, true, head + len));
+    write_u32(out, HEADER, head - HEADER);
+    &out[..head]
+}
+
 /// A chunk being filled.
 pub struct Table<'a> {
     pub(crate) bytes: &'a mut [u8],
@@ -138,6 +148,16 @@ impl Table<'_> {
         self.fill.back = back - payload;
         self.fill.items += 1;
         Ok(())
+    }
+
+    /// Adds `count` items that are known to fit. `write` is given the whole gap.
+    #[cfg(feature = "arrow")]
+    pub(crate) fn append_run(&mut self, count: usize, stride: usize, payload: usize, write: impl FnOnce(&mut [u8])) {
+        assert!(count * stride + payload <= self.fill.gap());
+        write(&mut self.bytes[self.fill.front..self.fill.back]);
+        self.fill.front += count * stride;
+        self.fill.back -= payload;
+        self.fill.items += count;
     }
 
     /// Adds an item to a chunk of [`Shape::of_payloads`].

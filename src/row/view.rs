@@ -114,8 +114,20 @@ impl<'a> Row<'a> {
     }
 
     #[inline(always)]
-    fn bytes_at(self, place: &Place) -> Option<&'a [u8]> {
-        if layout::is_null(self.bytes, place.index) {
+    pub(super) fn is_null_at(self, place: &Place) -> bool {
+        layout::is_null(self.bytes, place.index)
+    }
+
+    /// The slot of a column that is `WIDTH` bytes wide. That of a null may hold anything.
+    #[cfg(feature = "arrow")]
+    #[inline(always)]
+    pub(super) fn fixed_at<const WIDTH: usize>(self, place: &Place) -> [u8; WIDTH] {
+        layout::bytes_at(self.bytes, if self.layout == Layout::Compact { place.compact } else { place.spark })
+    }
+
+    #[inline(always)]
+    pub(super) fn bytes_at(self, place: &Place) -> Option<&'a [u8]> {
+        if self.is_null_at(place) {
             return None;
         }
         let range = match (self.layout, place.slot) {

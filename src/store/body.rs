@@ -12,11 +12,13 @@ use crate::sync::AtomicU64;
 
 use super::{Placement, lru};
 
+/// What a hit touches comes first, next to the reference counts.
+#[repr(C)]
 pub(super) struct Body {
     /// When it was last read.
     pub(super) stamp: AtomicU64,
-    pub(super) kind: Kind,
     pub(super) placement: Placement,
+    pub(super) kind: Kind,
     pub(super) parts: Vec<Part>,
     /// The arena's share of [`Body::bytes`].
     pub(super) page_bytes: usize,

@@ -98,7 +98,12 @@ impl<C: Codec> Draft<C> {
             note_progress();
             let as_objects = self.takes_objects();
             match self.packer.pull(&self.store.budget, source, as_objects).map_err(Halt::Failed)? {
-                Some(want) => self.keep_open_part().and_then(|()| self.open_part(want)).map_err(Halt::NoRoom)?,
+                Some(want) => {
+                    self.keep_open_part().map_err(Halt::NoRoom)?;
+                    if !source.offer_payload(&mut |payload| self.write_in_place(want, payload)).map_err(Halt::NoRoom)? {
+                        self.open_part(want).map_err(Halt::NoRoom)?;
+                    }
+                }
                 None => return Ok(()),
             }
         }
@@ -215,6 +220,26 @@ impl<C: Codec> Draft<C> {
         // Any two chunks in a row hold more than one could.
         let frames = 2 * (total - HEADER * segment.len()) / (chunk - HEADER) + 1;
         (frames.min(segment.len()), if largest > chunk { largest } else { 0 })
+    }
+
+    /// Writes a large item that is on its way to disk without copying it into a chunk, if it can.
+    fn write_in_place(&mut self, want: Want, payload: &[u8]) -> Result<bool, Error> {
+        // The item's size was checked as `want`, and its `AsRef` may have given other bytes since.
+        let Want::Chunk { at_least } = want else { return Ok(false) };
+        if self.in_memory.is_some()
+            || payload.len() < self.store.budget.chunk / 2
+            || HEADER + 4 + payload.len() > at_least
+        {
+            return Ok(false);
+        }
+        self.write_parts()?;
+        let Some(spill) = self.spill.as_mut().filter(|spill| !spill.compresses()) else { return Ok(false) };
+        // The frame is paid for first, since a failure must leave the item in the source alone.
+        self.frames_charge.merge(self.store.bookkeeping(&self.packer.id, self.origin, OnDisk::BYTES_PER_FRAME)?);
+        spill.write_payload(&self.store, self.packer.codec.shape(self.packer.layout), payload)?;
+        self.packer.items += 1;
+        self.largest_chunk = self.largest_chunk.max(at_least);
+        Ok(true)
     }
 
     /// Opens the next part, or does nothing if the block has meanwhile stopped taking objects.

@@ -11,6 +11,7 @@ use std::sync::{Arc, LazyLock, Weak};
 use crossbeam_epoch::{Atomic, Collector, Guard, LocalHandle, Owned, Shared};
 
 use crate::arena::Loan;
+use crate::prefetch;
 
 use super::BlockId;
 use super::body::Body;
@@ -37,10 +38,12 @@ pub(super) fn collect() {
     (0..3).for_each(|_| pin().flush());
 }
 
+/// What a hit reads fills one cache line. Lines travel in pairs, and no block's reference count shares this pair.
+#[repr(C, align(128))]
 struct Node {
     hash: u64,
-    id: BlockId,
     body: Weak<Body>,
+    id: BlockId,
     _charge: Loan,
 }
 
@@ -61,7 +64,7 @@ pub(super) struct IndexWriter {
 
 impl Index {
     /// A node, the allocation that its `Weak` keeps, and its share of a table that is an eighth full.
-    pub(super) const BYTES_PER_BLOCK: usize = size_of::<Node>() + size_of::<Body>() + 48 + size_of::<[usize; 8]>();
+    pub(super) const BYTES_PER_BLOCK: usize = size_of::<Node>() + size_of::<Body>() + 160 + size_of::<[usize; 8]>();
 
     pub(super) fn new() -> (Arc<Self>, IndexWriter) {
         let index = Arc::new(Self { slots: Atomic::new(empty_slots(MIN_SLOTS)), hasher: Default::default() });
@@ -73,6 +76,9 @@ impl Index {
         let guard = pin();
         let (_, node) = self.find(id, &guard)?;
         crate::sync::may_switch();
+        // The pin and the stamp lie either side of the body's start.
+        prefetch::for_writing(node.body.as_ptr());
+        prefetch::for_writing(node.body.as_ptr().wrapping_byte_sub(size_of::<[usize; 2]>()));
         node.body.upgrade()
     }
 

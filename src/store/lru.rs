@@ -14,7 +14,11 @@ use super::{BlockId, DatasetId};
 /// How far a thread's stamps may run ahead of the shared clock. It bounds the error across threads.
 const DRIFT: u64 = 64;
 
-static CLOCK: AtomicU64 = AtomicU64::new(0);
+/// On a cache line of its own, since every hit reads it.
+#[repr(align(128))]
+struct Clock(AtomicU64);
+
+static CLOCK: Clock = Clock(AtomicU64::new(0));
 
 thread_local! {
     static LAST_STAMP: Cell<u64> = const { Cell::new(0) };
@@ -23,18 +27,18 @@ thread_local! {
 /// A stamp later than all of this thread's. It rarely writes to memory that threads share.
 #[inline]
 pub(super) fn hit_stamp() -> u64 {
-    let clock = CLOCK.load(Ordering::Relaxed);
+    let clock = CLOCK.0.load(Ordering::Relaxed);
     let stamp = LAST_STAMP.get().max(clock) + 1;
     LAST_STAMP.set(stamp);
     if stamp >= clock + DRIFT {
-        CLOCK.fetch_max(stamp, Ordering::Relaxed);
+        CLOCK.0.fetch_max(stamp, Ordering::Relaxed);
     }
     stamp
 }
 
 /// A stamp later than every thread's so far.
 pub(super) fn fresh_stamp() -> u64 {
-    CLOCK.fetch_add(DRIFT, Ordering::Relaxed) + DRIFT
+    CLOCK.0.fetch_add(DRIFT, Ordering::Relaxed) + DRIFT
 }
 
 type Group = Option<DatasetId>;

@@ -12,6 +12,7 @@ mod exchange;
 mod find;
 mod flight;
 mod heartbeat;
+mod hit_count;
 mod id;
 mod index;
 mod level;

@@ -10,6 +10,7 @@ use crate::arena::Buffer;
 use crate::codec::objects::Segment;
 use crate::codec::{Codec, ItemError, Records};
 use crate::memory::{InTransit, TransitMark};
+use crate::prefetch;
 use crate::row::table::{self, Needs, Table};
 use crate::row::{Layout, Record};
 
@@ -89,8 +90,13 @@ impl<C: Codec> Pinned<C> {
     /// The items in order. [`Pinned::for_each`] is faster.
     #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = C::View<'_>> {
-        let items = self.items();
-        self.range.clone().map(move |index| self.view(&items, index))
+        let (items, stride) = (self.items(), self.codec.shape(self.layout).stride);
+        self.range.clone().map(move |index| {
+            if let Items::Chunk(chunk) = items {
+                prefetch_entry(chunk, stride, index);
+            }
+            self.view(&items, index)
+        })
     }
 
     /// Calls `visit` with each item, choosing among placements and layouts once for them all.
@@ -119,7 +125,9 @@ impl<C: Codec> Pinned<C> {
                 }
             }
             (Items::Chunk(chunk), Layout::Compact) => {
+                let stride = self.codec.shape(Layout::Compact).stride;
                 for index in self.range.clone() {
+                    prefetch_entry(chunk, stride, index);
                     // SAFETY: as in `view`.
                     visit(unsafe { self.codec.view(chunk, Layout::Compact, index) })?;
                 }
@@ -169,6 +177,17 @@ impl<C: Codec> Pinned<C> {
                 let segment: &dyn Any = segment.as_ref();
                 Items::Objects(&segment.downcast_ref::<Segment<C::Object>>().expect("the codec was checked").objects)
             }
+        }
+    }
+}
+
+/// Asks for an entry that the scan will soon reach. Of a wide one it may need little, so those are left alone.
+#[inline(always)]
+fn prefetch_entry(chunk: &[u8], stride: usize, index: usize) {
+    const AHEAD: usize = 2048;
+    if (prefetch::CACHE_LINE / 4..=4 * prefetch::CACHE_LINE).contains(&stride) {
+        for line in 0..stride.div_ceil(prefetch::CACHE_LINE) {
+            prefetch::for_reading(chunk.as_ptr().wrapping_add(index * stride + AHEAD + line * prefetch::CACHE_LINE));
         }
     }
 }

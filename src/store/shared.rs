@@ -12,14 +12,14 @@ use crate::memory::Budget;
 use crate::sync::{Condvar, Mutex, MutexGuard};
 
 use super::catalog::{Catalog, Trash};
+use super::hit_count::HitCount;
 use super::index::{self, Index};
 use super::schemas::Schemas;
-use super::stats::StripedCount;
 use super::{BlockId, DatasetId, Error, Eviction, Origin, Placement, StorageLevel};
 
 pub(super) struct Store {
     pub(super) index: Arc<Index>,
-    pub(super) memory_hits: StripedCount,
+    pub(super) memory_hits: HitCount,
     pub(super) catalog: Mutex<Catalog>,
     pub(super) eviction_ended: Condvar,
     /// Each is a `Registered` of its dataset's codec.

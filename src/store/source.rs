@@ -31,6 +31,11 @@ pub(crate) trait Source<C: Codec> {
     /// Encodes items until one does not fit, which it keeps for the next call, or none is left.
     fn encode(&mut self, codec: &C, layout: Layout, table: &mut Table<'_>) -> Result<Option<Needs>, Fault>;
 
+    /// Offers the item that did not fit, if it is one payload. It is dropped if `take` says that it took it.
+    fn offer_payload(&mut self, _take: &mut dyn FnMut(&[u8]) -> Result<bool, Error>) -> Result<bool, Error> {
+        Ok(false)
+    }
+
     /// Adds objects until the segment is full, and says whether there may be more.
     fn gather(&mut self, segment: &mut Segment<C::Object>, target: usize) -> Result<bool, Fault>;
 }
@@ -71,6 +76,12 @@ impl<C: Codec, I: Iterator<Item = Result<T, E>>, T: Encode<C>, E: Into<BoxError>
             }
         }
         Ok(None)
+    }
+
+    fn offer_payload(&mut self, take: &mut dyn FnMut(&[u8]) -> Result<bool, Error>) -> Result<bool, Error> {
+        let is_taken = self.pending.as_ref().and_then(T::as_payload).map_or(Ok(false), take)?;
+        self.pending.take_if(|_| is_taken);
+        Ok(is_taken)
     }
 
     #[inline]

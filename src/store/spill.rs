@@ -4,7 +4,7 @@ use crate::arena::ALIGNMENT;
 use crate::codec::objects::AnySegment;
 use crate::disk::{Compression, DiskError, Packing, SpillFile, SpillWriter, packed_bound};
 use crate::row::Layout;
-use crate::row::table::{Fill, Needs, Shape, Table};
+use crate::row::table::{self, Fill, Needs, Shape, Table};
 
 use super::body::{Data, Part};
 use super::catalog::Entry;
@@ -44,20 +44,31 @@ impl Spill {
     pub(super) fn write_part(&mut self, store: &Store, part: &Part, layout: Layout) -> Result<(), Error> {
         match &part.data {
             Data::Chunk(stored, packing) if self.parts_are_final => {
-                self.write_stored(store, stored, *packing, part.items)
+                self.write_stored(store, &[stored], *packing, part.items)
             }
             Data::Chunk(plain, _) => self.write_chunk(store, plain, part.items),
             Data::Objects(segment, shape) => self.write_objects(store, segment.as_ref(), *shape, layout),
         }
     }
 
+    pub(super) fn compresses(&self) -> bool {
+        self.compression != Compression::None
+    }
+
+    /// Writes the chunk of one item that is one payload, from where that lies.
+    pub(super) fn write_payload(&mut self, store: &Store, shape: Shape, payload: &[u8]) -> Result<(), Error> {
+        let mut head = [0; 2 * ALIGNMENT];
+        let head = table::head_before(payload.len(), shape, ALIGNMENT, &mut head);
+        self.write_stored(store, &[head, payload], Packing::plain(head.len() + payload.len()), 1)
+    }
+
     fn write_chunk(&mut self, store: &Store, plain: &[u8], items: usize) -> Result<(), Error> {
         if self.compression == Compression::None {
-            return self.write_stored(store, plain, Packing::plain(plain.len()), items);
+            return self.write_stored(store, &[plain], Packing::plain(plain.len()), items);
         }
         let mut workspace = store.budget.workspace(packed_bound(plain.len()));
         let (stored, packing) = store.compression_for(self.compression, plain.len()).pack(plain, workspace.bytes());
-        self.write_stored(store, stored, packing, items)
+        self.write_stored(store, &[stored], packing, items)
     }
 
     fn write_objects(
@@ -80,7 +91,7 @@ impl Spill {
             if fill.items > 0 {
                 let len = seal(fill, bytes, shape);
                 let (stored, packing) = store.compression_for(self.compression, len).pack(&bytes[..len], scratch);
-                self.write_stored(store, stored, packing, fill.items)?;
+                self.write_stored(store, &[stored], packing, fill.items)?;
             }
             drop(oversized);
             oversized = match needs {
@@ -91,7 +102,7 @@ impl Spill {
         Ok(())
     }
 
-    fn write_stored(&mut self, store: &Store, stored: &[u8], packing: Packing, items: usize) -> Result<(), Error> {
+    fn write_stored(&mut self, store: &Store, stored: &[&[u8]], packing: Packing, items: usize) -> Result<(), Error> {
         let protected = store.protected_on_disk(&self.id, self.origin);
         let worth = |entry: &Entry| entry.disk.as_ref().map_or(0, |copy| copy.file.charged());
         loop {

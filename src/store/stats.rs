@@ -1,7 +1,5 @@
 //! What a store reports about its blocks and itself.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-
 use super::{Error, Origin, Placement, StorageLevel};
 
 /// What became of a put.
@@ -88,29 +86,4 @@ pub struct Stats {
     pub disk_failures: u64,
     /// The latest of those.
     pub last_disk_failure: Option<Error>,
-}
-
-const STRIPES: usize = 32;
-
-/// A count that many threads raise without sharing a cache line.
-#[derive(Default)]
-pub(super) struct StripedCount([Stripe; STRIPES]);
-
-#[derive(Default)]
-#[repr(align(128))]
-struct Stripe(AtomicU64);
-
-impl StripedCount {
-    #[inline]
-    pub(super) fn add_one(&self) {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local! {
-            static STRIPE: usize = THREADS.fetch_add(1, Ordering::Relaxed) % STRIPES;
-        }
-        self.0[STRIPE.with(|&stripe| stripe)].0.fetch_add(1, Ordering::Relaxed);
-    }
-
-    pub(super) fn total(&self) -> u64 {
-        self.0.iter().map(|stripe| stripe.0.load(Ordering::Relaxed)).sum()
-    }
 }

@@ -126,3 +126,27 @@ fn a_reader_that_recomputes_does_not_bring_a_removed_block_back() {
     assert_items(reader, 3);
     store.assert_empty();
 }
+
+#[test]
+fn large_byte_strings_that_went_straight_to_disk_are_checked_and_recovered() {
+    let mut noise = vec![0; 700_000];
+    fastrand::Rng::with_seed(1).fill(&mut noise);
+    let strings = || [700_000, 5, 65_516, 65_517, 65_515, 0, 300_001].map(|len| &noise[..len]);
+    // The quotas are for both files, for the first alone, and for part of it.
+    for (quota, tenths) in
+        [u64::MAX, 1_300_000, 800_000].into_iter().flat_map(|quota| [0, 5, 7, 9].map(|tenths| (quota, tenths)))
+    {
+        let (store, id) = (Fixture::with(BlockManager::builder().memory(4 * MIB), quota), BlockId::rdd(0, 0));
+        let reader =
+            store.blocks(offheap::codec::Bytes).get_or_compute(id.clone(), StorageLevel::DISK_ONLY, strings).unwrap();
+        let (is_kept, mut expected) = (reader.placement().is_some(), strings().into_iter());
+        assert_eq!(is_kept, quota > 800_000);
+        if is_kept {
+            flip(&store.files()[0], tenths);
+        }
+        reader.for_each(|bytes| assert!(Some(bytes) == expected.next())).unwrap();
+        assert!(expected.next().is_none() && store.stats().damaged_reads == u64::from(is_kept));
+        store.remove(&id);
+        store.assert_empty();
+    }
+}

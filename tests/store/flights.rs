@@ -187,3 +187,14 @@ fn a_cycle_through_a_put_is_an_error() {
         |block| store.get::<bool>(&BlockId::rdd(0, block)).unwrap().unwrap().next_chunk().unwrap().unwrap().get(0);
     assert_ne!(saw_cycle(0), saw_cycle(1));
 }
+
+#[test]
+fn every_hit_is_counted_however_many_threads_there_are() {
+    let (store, all_started) = (Fixture::new(MIB), Barrier::new(100));
+    store.put_items(BlockId::rdd(0, 0), LEVEL, 1);
+    let hit = |times| (0..times).for_each(|_| drop(store.read(BlockId::rdd(0, 0))));
+    for _ in 0..2 {
+        std::thread::scope(|scope| (0..100).for_each(|_| _ = scope.spawn(|| (hit(1), all_started.wait(), hit(499)))));
+    }
+    assert_eq!(store.stats().memory_hits, 100_000);
+}

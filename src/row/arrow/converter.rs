@@ -6,10 +6,11 @@ use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::{DataType as Arrow, SchemaRef};
 
 use crate::row::table::{Needs, Table};
-use crate::row::{Cell, Field, Layout, Row, RowError, Schema, encode};
+use crate::row::{Field, Layout, Row, RowError, Schema, encode};
 
 use super::from_arrow::{Column, Columns, RowAt};
-use super::{to_arrow, types};
+use super::gather::{Gatherer, TILE_ROWS};
+use super::{tile, types};
 
 /// Turns record batches of one Arrow schema into rows, and those rows back into batches of equal values.
 ///
@@ -97,7 +98,7 @@ impl ArrowConverter {
                 Ok(column)
             });
         let columns = Columns { geometry: self.schema.geometry(), columns: columns.collect::<Result<_, _>>()? };
-        Ok(ArrowRows { schema: self.schema.clone(), columns, rest: 0..batch.num_rows() })
+        Ok(ArrowRows { schema: self.schema.clone(), columns, rest: 0..batch.num_rows(), tile_rows: 16 })
     }
 
     /// Builds a batch from rows.
@@ -105,17 +106,21 @@ impl ArrowConverter {
     /// # Errors
     /// A row has another schema, or a value does not fit its Arrow type, as a string that is not UTF-8.
     pub fn to_batch<'a>(&self, rows: impl IntoIterator<Item = Row<'a>>) -> Result<RecordBatch, RowError> {
-        let rows: Vec<Row<'a>> =
-            rows.into_iter().map(|row| self.schema.require(row.schema()).map(|()| row)).collect::<Result<_, _>>()?;
-        let mut cells: Vec<Cell<'a>> = Vec::with_capacity(rows.len());
+        let (mut all, fields) = (Vec::new(), self.schema.fields());
+        rows.into_iter().for_each(|row| all.push(row));
+        all.iter().try_for_each(|row| self.schema.require(row.schema()))?;
+        let columns = fields.iter().zip(self.schema.places()).zip(self.arrow.fields());
+        let mut columns: Vec<_> =
+            columns.map(|((field, place), arrow)| Gatherer::new(field, place, arrow.data_type(), all.len())).collect();
+        for tile in all.chunks(TILE_ROWS) {
+            for (column, field) in columns.iter_mut().zip(fields) {
+                column.add(tile).map_err(|error| RowError::value(field.name(), error))?;
+            }
+        }
+        let columns = columns.into_iter().zip(fields);
         let columns =
-            self.schema.fields().iter().zip(self.arrow.fields()).enumerate().map(|(index, (field, arrow))| {
-                cells.clear();
-                cells.extend(rows.iter().flat_map(|row| row.cell(index)));
-                to_arrow::array(&cells, field.data_type(), arrow.data_type())
-                    .map_err(|error| RowError::value(field.name(), error))
-            });
-        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+            columns.map(|(column, field)| column.finish().map_err(|error| RowError::value(field.name(), error)));
+        let options = RecordBatchOptions::new().with_row_count(Some(all.len()));
         RecordBatch::try_new_with_options(Arc::clone(&self.arrow), columns.collect::<Result<_, _>>()?, &options)
             .map_err(|error| RowError::value("*", error))
     }
@@ -126,6 +131,8 @@ pub struct ArrowRows {
     schema: Schema,
     columns: Columns,
     rest: Range<usize>,
+    /// It follows how many rows fit, since a tile measures all its rows and large ones are slow to measure.
+    tile_rows: usize,
 }
 
 impl ArrowRows {
@@ -142,6 +149,15 @@ impl ArrowRows {
     ) -> Result<Option<Needs>, RowError> {
         schema.require(&self.schema)?;
         while !self.rest.is_empty() {
+            let tile = self.rest.start..self.rest.end.min(self.rest.start + self.tile_rows);
+            if layout == Layout::Compact
+                && let count @ 1.. = tile::append(table, &self.columns, schema.places(), tile)
+            {
+                self.rest.start += count;
+                self.tile_rows = 2 * count;
+                continue;
+            }
+            self.tile_rows = self.tile_rows.div_ceil(2);
             if let Err(needs) = encode::append_row(table, layout, &RowAt(&self.columns, self.rest.start)) {
                 return Ok(Some(needs));
             }

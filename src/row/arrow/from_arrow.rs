@@ -13,6 +13,8 @@ use arrow_array::{
 use arrow_buffer::{Buffer, NullBuffer, OffsetBuffer};
 use arrow_schema::{ArrowError, DataType as Arrow, IntervalUnit};
 
+use crate::prefetch;
+use crate::row::copy::copy_bytes;
 use crate::row::encode::{self, Datum, Fields, Sink};
 use crate::row::layout::{Geometry, Slot, WIDE, bytes_at};
 use crate::row::scalar::{fits_precision, wide_len, write_wide};
@@ -21,15 +23,15 @@ use crate::row::{DataType, Interval, Schema, Variant};
 use super::types::{cast, inexact, list_element, number_type, retype, time_scale};
 
 pub(super) struct Column {
-    slot: Slot,
-    nulls: Option<NullBuffer>,
+    pub(super) slot: Slot,
+    pub(super) nulls: Option<NullBuffer>,
     is_required: bool,
     /// It, or something inside it, is required and has nulls. They may yet lie under null parents.
     is_suspect: bool,
-    values: Values,
+    pub(super) values: Values,
 }
 
-enum Values {
+pub(super) enum Values {
     /// Each value is the slot's bytes.
     Fixed(Buffer),
     Bool(BooleanArray),
@@ -96,6 +98,12 @@ fn values(array: &dyn Array, data_type: &DataType) -> Result<Values, ArrowError>
         DataType::Boolean => Values::Bool(array.as_boolean().clone()),
         DataType::Decimal(precision, _) => {
             let unscaled = unscaled(array)?;
+            if let Some(narrow) =
+                (data_type.slot() == Slot::Fixed(8)).then(|| narrowed(unscaled.values(), *precision)).flatten()
+            {
+                return Ok(Values::Fixed(narrow.into()));
+            }
+            // What lies under a null may be out of range, so only this look is final.
             if let Some(value) = unscaled.iter().flatten().find(|&value| !fits_precision(value, *precision)) {
                 return Err(inexact(value, data_type));
             }
@@ -175,6 +183,18 @@ fn unscaled(array: &dyn Array) -> Result<Decimal128Array, ArrowError> {
     })
 }
 
+/// The values as they are stored, if all fit a precision of 18 digits or fewer.
+fn narrowed(values: &[i128], precision: u8) -> Option<Vec<i64>> {
+    let largest = 10_i128.pow(precision.into()) - 1;
+    let (mut narrow, mut all_fit) = (vec![0; values.len()], true);
+    for (out, value) in narrow.iter_mut().zip(values) {
+        prefetch::for_reading(std::ptr::from_ref(value).wrapping_add(128));
+        all_fit &= value.wrapping_add(largest) as u128 <= 2 * largest as u128;
+        *out = *value as i64;
+    }
+    all_fit.then_some(narrow)
+}
+
 fn intervals(array: &dyn Array) -> Result<Vec<Interval>, ArrowError> {
     if array.data_type() == &Arrow::Interval(IntervalUnit::DayTime) {
         let values = array.as_primitive::<IntervalDayTimeType>().values().iter();
@@ -192,7 +212,7 @@ fn intervals(array: &dyn Array) -> Result<Vec<Interval>, ArrowError> {
 }
 
 /// One value of a column.
-struct At<'a>(&'a Column, usize);
+pub(super) struct At<'a>(pub(super) &'a Column, pub(super) usize);
 
 impl At<'_> {
     /// The places of this value's parts in the columns inside it.
@@ -267,6 +287,8 @@ impl Datum for At<'_> {
         match (&self.0.values, out.len()) {
             (Values::Fixed(values), 8) => out.copy_from_slice(&bytes_at::<8>(values, 8 * self.1)),
             (Values::Fixed(values), 4) => out.copy_from_slice(&bytes_at::<4>(values, 4 * self.1)),
+            (Values::Binary(values), _) => copy_bytes(out, values.value(self.1)),
+            (Values::BinaryView(values), _) => copy_bytes(out, values.value(self.1)),
             _ => self.write_rare(out),
         }
     }

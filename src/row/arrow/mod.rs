@@ -2,6 +2,8 @@
 
 mod converter;
 mod from_arrow;
+mod gather;
+mod tile;
 mod to_arrow;
 mod types;
 

@@ -12,7 +12,7 @@ use arrow_array::{
     Array, ArrayRef, BinaryArray, BooleanArray, Int64Array, LargeBinaryArray, LargeListArray, MapArray, NullArray,
     PrimitiveArray, StructArray, make_array,
 };
-use arrow_buffer::{MutableBuffer, NullBuffer, OffsetBuffer, i256};
+use arrow_buffer::{Buffer, MutableBuffer, NullBuffer, OffsetBuffer, i256};
 use arrow_data::ArrayData;
 use arrow_schema::{ArrowError, DataType as Arrow, Fields, IntervalUnit};
 
@@ -81,7 +81,12 @@ pub(super) fn array(cells: &[Cell<'_>], data_type: &DataType, arrow: &Arrow) -> 
             )?))
         }
         (DataType::Struct(schema), Arrow::Struct(fields)) => structs(cells, schema, fields),
-        _ => numbers(cells, data_type, arrow),
+        _ => {
+            let width = data_type.slot().compact_width();
+            let mut bytes = MutableBuffer::new(cells.len() * width);
+            cells.iter().for_each(|cell| bytes.extend_from_slice(cell.bytes().unwrap_or(&[0; 8][..width])));
+            numbers(number_type(data_type), cells.len(), bytes.into(), nulls(cells), arrow)
+        }
     }
 }
 
@@ -89,18 +94,22 @@ fn nulls(cells: &[Cell<'_>]) -> Option<NullBuffer> {
     cells.iter().any(|cell| cell.is_null()).then(|| cells.iter().map(|cell| !cell.is_null()).collect())
 }
 
-fn numbers(cells: &[Cell<'_>], data_type: &DataType, arrow: &Arrow) -> Result<ArrayRef, ArrowError> {
-    let width = data_type.slot().compact_width();
-    let mut bytes = MutableBuffer::new(cells.len() * width);
-    cells.iter().for_each(|cell| bytes.extend_from_slice(cell.bytes().unwrap_or(&[0; 8][..width])));
-    let data = ArrayData::builder(number_type(data_type)).len(cells.len()).nulls(nulls(cells)).add_buffer(bytes.into());
-    let numbers = make_array(data.build()?);
+/// `bytes` are `len` values as rows hold them, which is as `stored`.
+pub(super) fn numbers(
+    stored: Arrow,
+    len: usize,
+    bytes: Buffer,
+    nulls: Option<NullBuffer>,
+    arrow: &Arrow,
+) -> Result<ArrayRef, ArrowError> {
+    let width = stored.primitive_width();
+    let numbers = make_array(ArrayData::builder(stored).len(len).nulls(nulls).add_buffer(bytes).build()?);
     match time_scale(arrow) {
         Some((integer, scale @ 2..)) => {
             let scaled = |count: i64| if count % scale == 0 { Ok(count / scale) } else { Err(inexact(count, arrow)) };
             retype(&cast(&numbers.as_primitive::<Int64Type>().try_unary::<_, Int64Type, _>(scaled)?, &integer)?, arrow)
         }
-        _ if arrow.primitive_width() == Some(width) => retype(&numbers, arrow),
+        _ if arrow.primitive_width() == width => retype(&numbers, arrow),
         _ => cast(&numbers, arrow),
     }
 }

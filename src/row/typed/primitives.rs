@@ -1,5 +1,6 @@
 //! Records with no parts: numbers, dates, decimals, strings, binary, and `Option` of any record.
 
+use crate::row::copy::copy_bytes;
 use crate::row::layout::{Slot, WIDE, bytes_at};
 use crate::row::scalar::{read_wide, wide_len, write_wide};
 use crate::row::{Cell, DataType, Date, Decimal, Interval, Timestamp, WideDecimal};
@@ -193,7 +194,7 @@ macro_rules! bytes {
 
             #[inline(always)]
             fn write(view: &$borrowed, out: &mut [u8]) {
-                out.copy_from_slice(view.as_ref());
+                copy_bytes(out, view.as_ref());
             }
 
             #[inline(always)]

@@ -1,10 +1,13 @@
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 
+use crate::prefetch;
 use crate::row::layout::{Geometry, Layout, Place, Slot};
 use crate::row::table;
 
 use super::Record;
+
+const PAYLOADS_AHEAD: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Form {
@@ -84,6 +87,8 @@ impl<'a, T> RawView<'a, T> {
                         Some(stride) => slot_at(-4) - stride,
                         None => slot_at(place.compact as isize - 4),
                     };
+                    // Later rows have their values at lower addresses.
+                    prefetch::for_reading(self.start.as_ptr().wrapping_add(start).wrapping_sub(PAYLOADS_AHEAD));
                     (start, end - start)
                 }
                 (Form::Compact, slot) => (place.compact, slot.compact_width()),

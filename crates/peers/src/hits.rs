@@ -1,0 +1,185 @@
+//! Getting, pinning and releasing a block that is in memory, and how often a looping scan does.
+
+use std::hint::black_box;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Barrier};
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use foyer::{HybridCachePolicy, LruConfig};
+use offheap::codec::Bytes;
+use offheap::{BlockId, BlockManager, Eviction, Origin, StorageLevel};
+
+use crate::MIB;
+use crate::bytes::noise;
+use crate::hybrid::{Hybrid, PACE};
+use crate::measure::{quantile, race, timed};
+use crate::report::{Report, Unit};
+
+const KEYS: u32 = 10_000;
+const VALUE_BYTES: usize = 1024;
+
+/// Key `k` is drawn in proportion to `1 / (k + 1)`.
+fn zipf(count: usize, keys: u32, seed: u64) -> Vec<u32> {
+    let running_sum = |sum: &mut f64, rank| {
+        *sum += 1.0 / f64::from(rank);
+        Some(*sum)
+    };
+    let (sums, mut random): (Vec<f64>, _) =
+        ((1..=keys).scan(0.0, running_sum).collect(), fastrand::Rng::with_seed(seed));
+    let mut draw = || {
+        let point = random.f64() * sums[sums.len() - 1];
+        sums.partition_point(|&sum| sum < point) as u32
+    };
+    (0..count).map(|_| draw()).collect()
+}
+
+fn fill(store: &BlockManager, keys: u32) -> Result<()> {
+    for key in 0..keys {
+        let id = BlockId::rdd(0, key);
+        store.blocks(Bytes).put(id, StorageLevel::OFF_HEAP_ONLY, Origin::Recomputable, [[7; VALUE_BYTES]])?;
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn hit(store: &BlockManager, key: u32) -> bool {
+    matches!(black_box(&store.blocks(Bytes).get(&BlockId::rdd(0, key))), Ok(Some(_)))
+}
+
+/// The seconds that both threads took, and their hits.
+fn on_two_threads(keys: &[Vec<u32>; 2], get: impl Fn(u32) -> bool + Sync) -> Result<(f64, u64)> {
+    let start = Barrier::new(2);
+    let run = |keys: &[u32]| {
+        start.wait();
+        timed(|| Ok(keys.iter().filter(|&&key| get(key)).count() as u64))
+    };
+    let (first, second) = std::thread::scope(|scope| {
+        let other = scope.spawn(|| run(&keys[1]));
+        anyhow::Ok((run(&keys[0])?, other.join().expect("a hit does not panic")?))
+    })?;
+    ensure!((first.1 + second.1) as usize == 2 * keys[0].len(), "a cache with room for everything missed");
+    Ok((first.0.max(second.0), first.1 + second.1))
+}
+
+pub fn throughput(report: &mut Report<'_>) -> Result<()> {
+    if !report.wants_any(&["hit_foyer", "hit_moka", "hit_quick_cache"]) {
+        return Ok(());
+    }
+    let count = report.args.scaled(2048 * MIB) >> 10;
+    let (keys, room) = ([1, 2].map(|seed| zipf(count, KEYS, seed)), 4 * KEYS as usize);
+    let store = BlockManager::builder().memory(256 * MIB).build()?;
+    let foyer = foyer::CacheBuilder::new(room)
+        .with_shards(64)
+        .with_eviction_config(LruConfig::default())
+        .build::<foyer::CacheProperties>();
+    let moka = moka::sync::Cache::builder()
+        .max_capacity(room as u64)
+        .build_with_hasher(foldhash::fast::RandomState::default());
+    let quick = quick_cache::sync::Cache::new(room);
+    fill(&store, KEYS)?;
+    for key in 0..u64::from(KEYS) {
+        let value = || Arc::<[u8]>::from([7; VALUE_BYTES]);
+        foyer.insert(key, value());
+        moka.insert(key, value());
+        quick.insert(key, value());
+    }
+    let [ours, peers @ ..] = race(
+        report.args.rounds,
+        [
+            &mut || on_two_threads(&keys, |key| hit(&store, key)),
+            &mut || on_two_threads(&keys, |key| black_box(&foyer.get(&u64::from(key))).is_some()),
+            &mut || on_two_threads(&keys, |key| black_box(&moka.get(&u64::from(key))).is_some()),
+            &mut || on_two_threads(&keys, |key| black_box(&quick.get(&u64::from(key))).is_some()),
+        ],
+    )?
+    .map(|seconds| seconds * 1e9 / count as f64);
+    for (name, peer) in ["hit_foyer", "hit_moka", "hit_quick_cache"].into_iter().zip(peers) {
+        report.add(name, ours, peer, Unit::Cost("ns"));
+    }
+    Ok(())
+}
+
+/// Each hit's nanoseconds, the clock's own included, while another thread puts `count` more values.
+fn during_churn(count: u64, get: impl Fn(u32) -> bool, put: impl Fn(u64) -> Result<()> + Sync) -> Result<Vec<f64>> {
+    let (keys, is_done, mut times) = (zipf(1 << 20, HOT_KEYS, 1), AtomicBool::new(false), vec![1.0; 1 << 25]);
+    times.clear();
+    std::thread::scope(|scope| {
+        let churn = scope.spawn(|| ((0..count).try_for_each(&put), is_done.store(true, Ordering::Relaxed)).0);
+        for &key in keys.iter().cycle().take_while(|_| !is_done.load(Ordering::Relaxed)) {
+            let started = Instant::now();
+            let is_hit = get(key);
+            let time = started.elapsed();
+            times.extend(is_hit.then_some(time.as_nanos() as f64));
+        }
+        churn.join().expect("a put does not panic")
+    })?;
+    ensure!(!times.is_empty(), "the churn evicted the hot set");
+    Ok(times)
+}
+
+const HOT_KEYS: u32 = 1000;
+
+pub fn tail(report: &mut Report<'_>) -> Result<()> {
+    if !report.wants_any(&["hit_tail_foyer"]) {
+        return Ok(());
+    }
+    let (memory, value, mut maxima) = (report.args.scaled(128 * MIB), noise(MIB), [0.0; 2]);
+    let (count, [our_maximum, their_maximum]) = (4 * (memory / MIB) as u64, &mut maxima);
+    let summarise = |mut times: Vec<f64>, maximum: &mut f64| {
+        *maximum = maximum.max(quantile(&mut times, 1.0));
+        Ok((quantile(&mut times, 0.999), 0))
+    };
+    let mut ours = || {
+        let folder = tempfile::tempdir()?;
+        let store =
+            BlockManager::builder().memory(memory).eviction(Eviction::Lru).disk(folder.path(), u64::MAX).build()?;
+        fill(&store, HOT_KEYS)?;
+        let put = |number| {
+            store.blocks(Bytes).put(
+                BlockId::task_result(number),
+                StorageLevel::OFF_HEAP,
+                Origin::Irreplaceable,
+                [&value],
+            )?;
+            Ok(())
+        };
+        summarise(during_churn(count, |key| hit(&store, key), put)?, our_maximum)
+    };
+    let mut theirs = || {
+        let hybrid = Hybrid::new(HybridCachePolicy::WriteOnEviction, memory, 8 * memory)?;
+        (0..HOT_KEYS).for_each(|key| drop(hybrid.cache.insert(key.into(), vec![7; VALUE_BYTES].into())));
+        let put = |number| {
+            hybrid.cache.insert(number + u64::from(HOT_KEYS), value.clone());
+            if (number + 1) % PACE == 0 {
+                hybrid.wait_for_writes();
+            }
+            Ok(())
+        };
+        let get = |key| black_box(&hybrid.cache.memory().get(&u64::from(key))).is_some();
+        summarise(during_churn(count, get, put)?, their_maximum)
+    };
+    let [ours, theirs] = race(report.args.rounds, [&mut ours, &mut theirs])?;
+    report.add("hit_tail_foyer", ours, theirs, Unit::Cost("ns"));
+    report.add("hit_tail_foyer/maximum", maxima[0] / 1e3, maxima[1] / 1e3, Unit::Cost("µs"));
+    Ok(())
+}
+
+/// The best that any policy can do is to keep a whole budget of the blocks, and hit those on each pass.
+pub fn looping(report: &mut Report<'_>) -> Result<()> {
+    if !report.wants_any(&["loop_hits"]) {
+        return Ok(());
+    }
+    const PASSES: usize = 5;
+    let (fitting, value) = (report.args.scaled(512 * MIB) / MIB, noise(MIB));
+    let (store, count) = (BlockManager::builder().memory(fitting * MIB).build()?, fitting * 5 / 4);
+    for number in (0..count as u32).cycle().take((1 + PASSES) * count) {
+        let (id, mut len) = (BlockId::rdd(0, number), 0);
+        let reader = store.blocks(Bytes).get_or_compute(id, StorageLevel::OFF_HEAP_ONLY, || [&value])?;
+        reader.for_each(|bytes| len += bytes.len())?;
+        ensure!(len == MIB, "a block changed");
+    }
+    let ours = store.stats().memory_hits as f64 / (PASSES * count) as f64;
+    report.add("loop_hits", 100.0 * ours, 100.0 * fitting as f64 / count as f64, Unit::Rate("% hits"));
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! Measures offheap beside other libraries, through its public and safe API alone.
+
+mod arrow;
+mod bytes;
+mod data;
+mod encoding;
+mod hits;
+mod hybrid;
+mod measure;
+mod memory;
+mod q6;
+mod report;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
+
+use data::{Flight, LineItem};
+use report::{Report, TARGETS};
+
+const MIB: usize = 1 << 20;
+
+/// Measures offheap beside other libraries. A ratio above 1 means that offheap is better.
+#[derive(Parser)]
+struct Args {
+    /// The rows to measure [default: all]
+    #[arg(value_parser = PossibleValuesParser::new(TARGETS.map(|(name, _)| name)))]
+    names: Vec<String>,
+    /// Print one JSON object a line in place of the table
+    #[arg(long)]
+    json: bool,
+    /// TPC-H scale factor; the sizes of the block benchmarks follow it too
+    #[arg(long, default_value_t = 1.0)]
+    scale: f64,
+    /// Also measure on nycflights13's flights.csv, in rows that end in `/flights`
+    #[arg(long, value_name = "FILE")]
+    flights: Option<PathBuf>,
+    /// Timed rounds of each side, after one to warm up
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// Takes one reading of resident memory, which needs a process to itself
+    #[arg(long, hide = true)]
+    probe: Option<memory::Probe>,
+}
+
+impl Args {
+    /// `bytes` at scale 1, and never too few for a store.
+    fn scaled(&self, bytes: usize) -> usize {
+        ((bytes as f64 * self.scale) as usize).max(64 * MIB)
+    }
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    ensure!((0.001..=100.0).contains(&args.scale), "--scale must be from 0.001 to 100");
+    if let Some(probe) = args.probe {
+        return probe.run(&args);
+    }
+    let flights = args.flights.as_deref().map(Flight::read).transpose()?;
+    let mut report = Report::new(&args);
+    if report.wants_any(&ROW_BENCHMARKS) {
+        let line_items = LineItem::generate(args.scale);
+        q6::scan(&mut report, &line_items)?;
+        measure_rows(&mut report, &line_items)?;
+        flights.iter().try_for_each(|flights| measure_rows(&mut report, flights))?;
+    }
+    memory::sizes(&mut report)?;
+    bytes::put(&mut report)?;
+    bytes::disk(&mut report)?;
+    hits::throughput(&mut report)?;
+    hits::tail(&mut report)?;
+    memory::churn(&mut report)?;
+    hits::looping(&mut report)?;
+    report.finish();
+    Ok(())
+}
+
+const ROW_BENCHMARKS: [&str; 5] = ["encode_", "scan_", "drop_", "from_arrow", "to_arrow"];
+
+fn measure_rows<T: data::Table>(report: &mut Report<'_>, partitions: &[Vec<T>]) -> Result<()> {
+    encoding::encode_and_scan(report, partitions)?;
+    arrow::convert(report, partitions)?;
+    encoding::free(report, partitions)
+}

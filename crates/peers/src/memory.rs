@@ -1,0 +1,115 @@
+//! Resident memory as Linux counts it. Each reading is taken in a new process.
+
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use offheap::codec::Bytes;
+use offheap::{BlockId, BlockManager, DatasetId, Eviction, Origin, StorageLevel};
+
+use crate::data::{Flight, LineItem, Table, row_count};
+use crate::encoding::{put, roomy_store};
+use crate::report::{Report, Unit};
+use crate::{Args, MIB};
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Probe {
+    Lineitem,
+    Flights,
+    Churn,
+}
+
+impl Probe {
+    /// Prints our figure and the peer's.
+    pub fn run(self, args: &Args) -> Result<()> {
+        let figures = match self {
+            Self::Lineitem => bytes_a_row(&LineItem::generate(args.scale)),
+            Self::Flights => bytes_a_row(&Flight::read(args.flights.as_deref().context("no file")?)?),
+            Self::Churn => peak_in_churn(args.scaled(512 * MIB)),
+        };
+        println!("{}", serde_json::json!(figures?));
+        Ok(())
+    }
+}
+
+fn probe(name: &str) -> Result<[f64; 2]> {
+    let mut command = Command::new(std::env::current_exe()?);
+    let output = command.args(["--probe", name]).args(std::env::args_os().skip(1)).stderr(Stdio::inherit()).output()?;
+    ensure!(output.status.success(), "measuring memory failed: {}", output.status);
+    Ok(serde_json::from_slice(&output.stdout)?)
+}
+
+pub fn sizes(report: &mut Report<'_>) -> Result<()> {
+    if report.wants_any(&["size_objects"]) {
+        let flights = report.args.flights.as_ref().map(|_| ("flights", Flight::SUFFIX));
+        for (table, suffix) in [("lineitem", LineItem::SUFFIX)].into_iter().chain(flights) {
+            let [ours, objects] = probe(table)?;
+            report.add(&format!("size_objects{suffix}"), ours, objects, Unit::Cost("bytes/row"));
+        }
+    }
+    Ok(())
+}
+
+pub fn churn(report: &mut Report<'_>) -> Result<()> {
+    if report.wants_any(&["rss_budget"]) {
+        let [peak, budget] = probe("churn")?;
+        report.add("rss_budget", peak, budget, Unit::Cost("MiB"));
+    }
+    Ok(())
+}
+
+fn status_bytes(field: &str) -> Result<f64> {
+    let status = std::fs::read_to_string("/proc/self/status").context("only Linux reports resident memory")?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).context("a field is missing")?;
+    Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? * 1024.0)
+}
+
+/// What one more copy of the rows adds to the process, in each form.
+fn bytes_a_row<T: Table>(partitions: &[Vec<T>]) -> Result<[f64; 2]> {
+    // The first copy fills whatever the allocator has kept, which would hide part of the second.
+    let (_first, store) = (std::hint::black_box(partitions.to_vec()), roomy_store()?);
+    let before = status_bytes("VmRSS:")?;
+    put(&store, partitions)?;
+    let with_rows = status_bytes("VmRSS:")?;
+    let _objects = std::hint::black_box(partitions.to_vec());
+    Ok([with_rows - before, status_bytes("VmRSS:")? - with_rows].map(|bytes| bytes / row_count(partitions)))
+}
+
+/// Two threads put blocks of 100 B to 1/32 of the budget at the encoded levels, and remove a few. The peak
+/// is the whole process's, the bytes that the blocks are cut from included.
+fn peak_in_churn(budget: usize) -> Result<[f64; 2]> {
+    const LEVELS: [StorageLevel; 3] =
+        [StorageLevel::OFF_HEAP_ONLY, StorageLevel::MEMORY_ONLY_SER, StorageLevel::OFF_HEAP];
+    let (folder, mut bytes) = (tempfile::tempdir()?, vec![1; budget / 32]);
+    bytes.chunks_mut(2048).for_each(|run| fastrand::fill(&mut run[..1024]));
+    let store =
+        BlockManager::builder().memory(budget).eviction(Eviction::Lru).disk(folder.path(), budget as u64).build()?;
+    let live_share = || {
+        let blocks = (0..2).flat_map(|thread| store.dataset_status(&DatasetId::rdd(thread)));
+        blocks.map(|(_, status)| status.memory_bytes).sum::<usize>() as f64 / budget as f64
+    };
+    let churn = |thread: u32| {
+        let (mut random, mut shares) = (fastrand::Rng::with_seed(thread.into()), Vec::new());
+        for number in 0..3000 {
+            let len = (100.0 * (bytes.len() as f64 / 100.0).powf(random.f64())) as usize;
+            let items = bytes[..len].chunks(if random.bool() { len } else { 5000 });
+            store.blocks(Bytes).put(
+                BlockId::rdd(thread, number),
+                LEVELS[random.usize(..3)],
+                Origin::Recomputable,
+                items,
+            )?;
+            if random.u8(..4) == 0 {
+                store.remove(&BlockId::rdd(thread, number.saturating_sub(random.u32(..200))));
+            }
+            shares.extend((number >= 1000 && number % 50 == 0).then(live_share));
+        }
+        anyhow::Ok(shares.iter().sum::<f64>() / shares.len() as f64)
+    };
+    let live = std::thread::scope(|scope| {
+        let other = scope.spawn(|| churn(1));
+        anyhow::Ok(churn(0)?.min(other.join().expect("a put does not panic")?))
+    })?;
+    ensure!(live >= 0.9, "live data was only {:.1}% of the budget", 100.0 * live);
+    Ok([status_bytes("VmHWM:")?, budget as f64].map(|bytes| bytes / MIB as f64))
+}
