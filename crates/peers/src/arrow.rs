@@ -29,7 +29,7 @@ pub fn convert<T: Table>(report: &mut Report<'_>, partitions: &[Vec<T>]) -> Resu
     let mut their_rows: Vec<_> = batches.iter().map(|_| theirs.empty_rows(0, 0)).collect();
     let id = |batch: usize| BlockId::rdd(0, batch as u32);
 
-    let mut our_encode = || {
+    let our_encode = || {
         for (number, batch) in batches.iter().enumerate() {
             blocks.put(id(number), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, [ours.rows(batch)?])?;
         }
@@ -42,7 +42,7 @@ pub fn convert<T: Table>(report: &mut Report<'_>, partitions: &[Vec<T>]) -> Resu
         }
         Ok(0)
     };
-    let from = race(report.args.rounds, [&mut || timed(&mut our_encode), &mut || timed(&mut their_encode)])?;
+    let from = race(report.args.rounds, [&mut || timed(our_encode), &mut || timed(&mut their_encode)])?;
 
     let our_decode = |number| {
         let mut reader = blocks.get(&id(number))?.context("a block is missing")?;

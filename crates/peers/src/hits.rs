@@ -6,7 +6,7 @@ use std::sync::{Arc, Barrier};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use foyer::{HybridCachePolicy, LruConfig};
+use foyer::{EvictionConfig, HybridCachePolicy, LruConfig, S3FifoConfig};
 use offheap::codec::Bytes;
 use offheap::{BlockId, BlockManager, Eviction, Origin, StorageLevel};
 
@@ -17,6 +17,8 @@ use crate::measure::{quantile, race, timed};
 use crate::report::{Report, Unit};
 
 const KEYS: u32 = 10_000;
+const HOT_KEYS: u32 = 1000;
+const SHARDS: usize = 64;
 const VALUE_BYTES: usize = 1024;
 
 /// Key `k` is drawn in proportion to `1 / (k + 1)`.
@@ -69,18 +71,32 @@ pub fn throughput(report: &mut Report<'_>) -> Result<()> {
     let count = report.args.scaled(2048 * MIB) >> 10;
     let (keys, room) = ([1, 2].map(|seed| zipf(count, KEYS, seed)), 4 * KEYS as usize);
     let store = BlockManager::builder().memory(256 * MIB).build()?;
-    let foyer = foyer::CacheBuilder::new(room)
-        .with_shards(64)
-        .with_eviction_config(LruConfig::default())
-        .build::<foyer::CacheProperties>();
+    let [foyer, foyer_s3fifo] =
+        [EvictionConfig::from(LruConfig::default()), S3FifoConfig::default().into()].map(|policy| {
+            foyer::CacheBuilder::new(room)
+                .with_shards(SHARDS)
+                .with_eviction_config(policy)
+                .build::<foyer::CacheProperties>()
+        });
     let moka = moka::sync::Cache::builder()
         .max_capacity(room as u64)
         .build_with_hasher(foldhash::fast::RandomState::default());
-    let quick = quick_cache::sync::Cache::new(room);
+    let options = quick_cache::OptionsBuilder::new()
+        .shards(SHARDS)
+        .estimated_items_capacity(room)
+        .weight_capacity(room as u64)
+        .build()?;
+    let quick = quick_cache::sync::Cache::with_options(
+        options,
+        quick_cache::UnitWeighter,
+        quick_cache::DefaultHashBuilder::default(),
+        quick_cache::sync::DefaultLifecycle::default(),
+    );
     fill(&store, KEYS)?;
     for key in 0..u64::from(KEYS) {
         let value = || Arc::<[u8]>::from([7; VALUE_BYTES]);
         foyer.insert(key, value());
+        foyer_s3fifo.insert(key, value());
         moka.insert(key, value());
         quick.insert(key, value());
     }
@@ -89,12 +105,13 @@ pub fn throughput(report: &mut Report<'_>) -> Result<()> {
         [
             &mut || on_two_threads(&keys, |key| hit(&store, key)),
             &mut || on_two_threads(&keys, |key| black_box(&foyer.get(&u64::from(key))).is_some()),
+            &mut || on_two_threads(&keys, |key| black_box(&foyer_s3fifo.get(&u64::from(key))).is_some()),
             &mut || on_two_threads(&keys, |key| black_box(&moka.get(&u64::from(key))).is_some()),
             &mut || on_two_threads(&keys, |key| black_box(&quick.get(&u64::from(key))).is_some()),
         ],
     )?
     .map(|seconds| seconds * 1e9 / count as f64);
-    for (name, peer) in ["hit_foyer", "hit_moka", "hit_quick_cache"].into_iter().zip(peers) {
+    for (name, peer) in ["hit_foyer", "hit_foyer/s3fifo", "hit_moka", "hit_quick_cache"].into_iter().zip(peers) {
         report.add(name, ours, peer, Unit::Cost("ns"));
     }
     Ok(())
@@ -103,6 +120,7 @@ pub fn throughput(report: &mut Report<'_>) -> Result<()> {
 /// Each hit's nanoseconds, the clock's own included, while another thread puts `count` more values.
 fn during_churn(count: u64, get: impl Fn(u32) -> bool, put: impl Fn(u64) -> Result<()> + Sync) -> Result<Vec<f64>> {
     let (keys, is_done, mut times) = (zipf(1 << 20, HOT_KEYS, 1), AtomicBool::new(false), vec![1.0; 1 << 25]);
+    let mut misses = 0;
     times.clear();
     std::thread::scope(|scope| {
         let churn = scope.spawn(|| ((0..count).try_for_each(&put), is_done.store(true, Ordering::Relaxed)).0);
@@ -111,23 +129,22 @@ fn during_churn(count: u64, get: impl Fn(u32) -> bool, put: impl Fn(u64) -> Resu
             let is_hit = get(key);
             let time = started.elapsed();
             times.extend(is_hit.then_some(time.as_nanos() as f64));
+            misses += usize::from(!is_hit);
         }
         churn.join().expect("a put does not panic")
     })?;
-    ensure!(!times.is_empty(), "the churn evicted the hot set");
+    ensure!(100 * misses < times.len(), "the churn evicted the hot set");
     Ok(times)
 }
-
-const HOT_KEYS: u32 = 1000;
 
 pub fn tail(report: &mut Report<'_>) -> Result<()> {
     if !report.wants_any(&["hit_tail_foyer"]) {
         return Ok(());
     }
-    let (memory, value, mut maxima) = (report.args.scaled(128 * MIB), noise(MIB), [0.0; 2]);
-    let (count, [our_maximum, their_maximum]) = (4 * (memory / MIB) as u64, &mut maxima);
-    let summarise = |mut times: Vec<f64>, maximum: &mut f64| {
-        *maximum = maximum.max(quantile(&mut times, 1.0));
+    let (memory, value, mut maxima) = (report.args.scaled(128 * MIB), noise(MIB), [Vec::new(), Vec::new()]);
+    let (count, [our_maxima, their_maxima]) = (4 * (memory / MIB) as u64, &mut maxima);
+    let summarise = |mut times: Vec<f64>, maxima: &mut Vec<f64>| {
+        maxima.push(quantile(&mut times, 1.0));
         Ok((quantile(&mut times, 0.999), 0))
     };
     let mut ours = || {
@@ -144,7 +161,7 @@ pub fn tail(report: &mut Report<'_>) -> Result<()> {
             )?;
             Ok(())
         };
-        summarise(during_churn(count, |key| hit(&store, key), put)?, our_maximum)
+        summarise(during_churn(count, |key| hit(&store, key), put)?, our_maxima)
     };
     let mut theirs = || {
         let hybrid = Hybrid::new(HybridCachePolicy::WriteOnEviction, memory, 8 * memory)?;
@@ -157,11 +174,12 @@ pub fn tail(report: &mut Report<'_>) -> Result<()> {
             Ok(())
         };
         let get = |key| black_box(&hybrid.cache.memory().get(&u64::from(key))).is_some();
-        summarise(during_churn(count, get, put)?, their_maximum)
+        summarise(during_churn(count, get, put)?, their_maxima)
     };
     let [ours, theirs] = race(report.args.rounds, [&mut ours, &mut theirs])?;
     report.add("hit_tail_foyer", ours, theirs, Unit::Cost("ns"));
-    report.add("hit_tail_foyer/maximum", maxima[0] / 1e3, maxima[1] / 1e3, Unit::Cost("µs"));
+    let [ours, theirs] = maxima.map(|mut maxima| quantile(&mut maxima[1..], 1.0) / 1e3);
+    report.add("hit_tail_foyer/maximum", ours, theirs, Unit::Cost("µs"));
     Ok(())
 }
 

@@ -32,6 +32,8 @@ impl Hybrid {
             .with_policy(policy)
             .with_flush_on_close(false)
             .memory(memory)
+            // Each shard must still hold several of the values.
+            .with_shards(16)
             .with_eviction_config(LruConfig::default())
             .with_weighter(|_, value: &Bytes| value.len())
             .storage()

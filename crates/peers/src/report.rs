@@ -1,5 +1,8 @@
 //! Which rows were asked for, and printing them.
 
+use std::fmt::Display;
+use std::io::{self, Write};
+
 use comfy_table::{CellAlignment, presets};
 use serde::Serialize;
 
@@ -74,7 +77,7 @@ impl<'a> Report<'a> {
         };
         let row = Row { name: name.to_owned(), ours, peer, unit, ratio };
         if self.args.json {
-            println!("{}", serde_json::json!(row));
+            print(serde_json::json!(row));
         } else {
             eprintln!("measured {name}");
         }
@@ -90,13 +93,21 @@ impl<'a> Report<'a> {
         table.load_style(presets::ASCII_MARKDOWN).set_header(["name", "ours", "peer", "unit", "ratio", "aim"]);
         for Row { name, ours, peer, unit, ratio } in self.rows {
             let aim = TARGETS.iter().find(|target| target.0 == name).and_then(|target| target.1);
-            let aim = aim.map(|aim| format!("{aim}{}", if ratio < aim { ", missed" } else { "" }));
+            let aim =
+                aim.map(|aim| format!("{aim}{}", if ratio < aim && self.args.scale == 1.0 { ", missed" } else { "" }));
             table.add_row([name, digits(ours), digits(peer), unit.to_owned(), digits(ratio), aim.unwrap_or_default()]);
         }
         for column in [1, 2, 4] {
             table.column_mut(column).into_iter().for_each(|column| column.set_cell_alignment(CellAlignment::Right));
         }
-        println!("{table}");
+        print(table);
+    }
+}
+
+fn print(line: impl Display) {
+    if writeln!(io::stdout(), "{line}").is_err() {
+        // Nobody is reading, so there is no point in measuring more.
+        std::process::exit(1);
     }
 }
 

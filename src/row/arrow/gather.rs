@@ -133,7 +133,14 @@ impl<O: OffsetSizeTrait> Strings<O> {
         Ok(())
     }
 
-    fn finish(self, nulls: Option<NullBuffer>, data_type: &DataType, arrow: &Arrow) -> Result<ArrayRef, ArrowError> {
+    fn finish(
+        mut self,
+        nulls: Option<NullBuffer>,
+        data_type: &DataType,
+        arrow: &Arrow,
+    ) -> Result<ArrayRef, ArrowError> {
+        // Engines charge a buffer's whole capacity.
+        self.bytes.shrink_to(self.bytes.len() + self.bytes.len() / 4);
         let (offsets, bytes) = (OffsetBuffer::new(self.offsets.into()), self.bytes.into());
         if *data_type == DataType::String {
             cast(&GenericStringArray::<O>::try_new(offsets, bytes, nulls)?, arrow)
