@@ -36,11 +36,13 @@ fn zipf(count: usize, keys: u32, seed: u64) -> Vec<u32> {
     (0..count).map(|_| draw()).collect()
 }
 
-fn fill(store: &BlockManager, keys: u32) -> Result<()> {
-    for key in 0..keys {
-        let id = BlockId::rdd(0, key);
-        store.blocks(Bytes).put(id, StorageLevel::OFF_HEAP_ONLY, Origin::Recomputable, [[7; VALUE_BYTES]])?;
-    }
+fn insert(store: &BlockManager, key: u32) -> Result<()> {
+    store.blocks(Bytes).put(
+        BlockId::rdd(0, key),
+        StorageLevel::OFF_HEAP_ONLY,
+        Origin::Recomputable,
+        [[7; VALUE_BYTES]],
+    )?;
     Ok(())
 }
 
@@ -92,7 +94,7 @@ pub fn throughput(report: &mut Report<'_>) -> Result<()> {
         quick_cache::DefaultHashBuilder::default(),
         quick_cache::sync::DefaultLifecycle::default(),
     );
-    fill(&store, KEYS)?;
+    (0..KEYS).try_for_each(|key| insert(&store, key))?;
     for key in 0..u64::from(KEYS) {
         let value = || Arc::<[u8]>::from([7; VALUE_BYTES]);
         foyer.insert(key, value());
@@ -118,10 +120,17 @@ pub fn throughput(report: &mut Report<'_>) -> Result<()> {
 }
 
 /// Each hit's nanoseconds, the clock's own included, while another thread puts `count` more values.
-fn during_churn(count: u64, get: impl Fn(u32) -> bool, put: impl Fn(u64) -> Result<()> + Sync) -> Result<Vec<f64>> {
+/// A hot key that was evicted is put back, outside the timing.
+fn during_churn(
+    count: u64,
+    get: impl Fn(u32) -> bool,
+    refill: impl Fn(u32) -> Result<()>,
+    put: impl Fn(u64) -> Result<()> + Sync,
+) -> Result<Vec<f64>> {
     let (keys, is_done, mut times) = (zipf(1 << 20, HOT_KEYS, 1), AtomicBool::new(false), vec![1.0; 1 << 25]);
     let mut misses = 0;
     times.clear();
+    (0..HOT_KEYS).try_for_each(&refill)?;
     std::thread::scope(|scope| {
         let churn = scope.spawn(|| ((0..count).try_for_each(&put), is_done.store(true, Ordering::Relaxed)).0);
         for &key in keys.iter().cycle().take_while(|_| !is_done.load(Ordering::Relaxed)) {
@@ -129,7 +138,10 @@ fn during_churn(count: u64, get: impl Fn(u32) -> bool, put: impl Fn(u64) -> Resu
             let is_hit = get(key);
             let time = started.elapsed();
             times.extend(is_hit.then_some(time.as_nanos() as f64));
-            misses += usize::from(!is_hit);
+            if !is_hit {
+                misses += 1;
+                refill(key)?;
+            }
         }
         churn.join().expect("a put does not panic")
     })?;
@@ -151,7 +163,6 @@ pub fn tail(report: &mut Report<'_>) -> Result<()> {
         let folder = tempfile::tempdir()?;
         let store =
             BlockManager::builder().memory(memory).eviction(Eviction::Lru).disk(folder.path(), u64::MAX).build()?;
-        fill(&store, HOT_KEYS)?;
         let put = |number| {
             store.blocks(Bytes).put(
                 BlockId::task_result(number),
@@ -161,11 +172,14 @@ pub fn tail(report: &mut Report<'_>) -> Result<()> {
             )?;
             Ok(())
         };
-        summarise(during_churn(count, |key| hit(&store, key), put)?, our_maxima)
+        summarise(during_churn(count, |key| hit(&store, key), |key| insert(&store, key), put)?, our_maxima)
     };
     let mut theirs = || {
         let hybrid = Hybrid::new(HybridCachePolicy::WriteOnEviction, memory, 8 * memory)?;
-        (0..HOT_KEYS).for_each(|key| drop(hybrid.cache.insert(key.into(), vec![7; VALUE_BYTES].into())));
+        let refill = |key: u32| {
+            hybrid.cache.insert(key.into(), vec![7; VALUE_BYTES].into());
+            Ok(())
+        };
         let put = |number| {
             hybrid.cache.insert(number + u64::from(HOT_KEYS), value.clone());
             if (number + 1) % PACE == 0 {
@@ -174,7 +188,7 @@ pub fn tail(report: &mut Report<'_>) -> Result<()> {
             Ok(())
         };
         let get = |key| black_box(&hybrid.cache.memory().get(&u64::from(key))).is_some();
-        summarise(during_churn(count, get, put)?, their_maxima)
+        summarise(during_churn(count, get, refill, put)?, their_maxima)
     };
     let [ours, theirs] = race(report.args.rounds, [&mut ours, &mut theirs])?;
     report.add("hit_tail_foyer", ours, theirs, Unit::Cost("ns"));

@@ -58,23 +58,28 @@ fn main() -> Result<()> {
     if let Some(probe) = args.probe {
         return probe.run(&args);
     }
-    let flights = args.flights.as_deref().map(Flight::read).transpose()?;
     let mut report = Report::new(&args);
-    if report.wants_any(&ROW_BENCHMARKS) {
-        let line_items = LineItem::generate(args.scale);
-        q6::scan(&mut report, &line_items)?;
-        measure_rows(&mut report, &line_items)?;
-        flights.iter().try_for_each(|flights| measure_rows(&mut report, flights))?;
-    }
-    memory::sizes(&mut report)?;
-    bytes::put(&mut report)?;
-    bytes::disk(&mut report)?;
-    hits::throughput(&mut report)?;
-    hits::tail(&mut report)?;
-    memory::churn(&mut report)?;
-    hits::looping(&mut report)?;
+    let outcome = measure_all(&mut report);
+    // What was measured before a failure still stands.
     report.finish();
-    Ok(())
+    outcome
+}
+
+fn measure_all(report: &mut Report<'_>) -> Result<()> {
+    let flights = report.args.flights.as_deref().map(Flight::read).transpose()?;
+    if report.wants_any(&ROW_BENCHMARKS) {
+        let line_items = LineItem::generate(report.args.scale);
+        q6::scan(report, &line_items)?;
+        measure_rows(report, &line_items)?;
+        flights.iter().try_for_each(|flights| measure_rows(report, flights))?;
+    }
+    memory::sizes(report)?;
+    bytes::put(report)?;
+    bytes::disk(report)?;
+    hits::throughput(report)?;
+    hits::tail(report)?;
+    memory::churn(report)?;
+    hits::looping(report)
 }
 
 const ROW_BENCHMARKS: [&str; 5] = ["encode_", "scan_", "drop_", "from_arrow", "to_arrow"];

@@ -85,7 +85,7 @@ impl<'a> Report<'a> {
     }
 
     pub fn finish(mut self) {
-        if self.args.json {
+        if self.args.json || self.rows.is_empty() {
             return;
         }
         self.rows.sort_by_key(|row| TARGETS.iter().position(|(name, _)| row.name.starts_with(name)));
