@@ -63,9 +63,9 @@ pub(super) struct IndexWriter {
 }
 
 impl Index {
-    /// A node and what aligning it wastes, the allocation that its `Weak` keeps, and its share of a table that is an eighth full.
+    /// A node and what aligning it wastes on average, the allocation that its `Weak` keeps, and its share of a table that is an eighth full.
     pub(super) const BYTES_PER_BLOCK: usize =
-        size_of::<Node>() + size_of::<Body>() + align_of::<Node>() + 48 + size_of::<[usize; 8]>();
+        size_of::<Node>() + size_of::<Body>() + align_of::<Node>() / 2 + 48 + size_of::<[usize; 8]>();
 
     pub(super) fn new() -> (Arc<Self>, IndexWriter) {
         let index = Arc::new(Self { slots: Atomic::new(empty_slots(MIN_SLOTS)), hasher: Default::default() });
