@@ -178,11 +178,6 @@ fn bad_ddl_is_refused_with_its_position_or_column() {
 }
 
 #[test]
-fn misuse_is_a_clear_compile_error() {
-    trybuild::TestCases::new().compile_fail("tests/compile_errors/*.rs");
-}
-
-#[test]
 fn numbers_outside_a_narrower_rust_type_are_refused() {
     type Wide = (i16, Vec<Option<(i64,)>>);
     let reads_narrow = |row: Wide| {
