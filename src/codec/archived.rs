@@ -20,7 +20,7 @@ use rkyv::{Archive, Serialize};
 
 use crate::row::layout::read_u32;
 use crate::row::sealed::Sealed;
-use crate::row::table::{self, Format, HEADER, Needs, Shape, Table};
+use crate::row::table::{self, ChunkBuilder, Format, HEADER, Shape, SpaceNeeded};
 use crate::row::{Layout, MAX_ROW_BYTES, validate};
 
 use super::objects::NoObject;
@@ -124,23 +124,33 @@ impl<T: Archivable<Archived: Sync>> Codec for Rkyv<T> {
 }
 
 impl<T: Archivable<Archived: Sync>> Encode<Rkyv<T>> for T {
-    fn encode(&mut self, _: &Rkyv<T>, _: Layout, table: &mut Table<'_>) -> Result<Option<Needs>, ItemError> {
+    fn encode(
+        &mut self,
+        _: &Rkyv<T>,
+        _: Layout,
+        table: &mut ChunkBuilder<'_>,
+    ) -> Result<Option<SpaceNeeded>, ItemError> {
         archive::<T>(self, table).map_err(|error| ItemError::Archive(error.to_string()))
     }
 }
 
 impl<T: Archivable<Archived: Sync>> Encode<Rkyv<T>> for &T {
-    fn encode(&mut self, _: &Rkyv<T>, _: Layout, table: &mut Table<'_>) -> Result<Option<Needs>, ItemError> {
+    fn encode(
+        &mut self,
+        _: &Rkyv<T>,
+        _: Layout,
+        table: &mut ChunkBuilder<'_>,
+    ) -> Result<Option<SpaceNeeded>, ItemError> {
         archive::<T>(self, table).map_err(|error| ItemError::Archive(error.to_string()))
     }
 }
 
-fn archive<T: Archivable>(value: &T, table: &mut Table<'_>) -> Result<Option<Needs>, BoxedError> {
+fn archive<T: Archivable>(value: &T, table: &mut ChunkBuilder<'_>) -> Result<Option<SpaceNeeded>, BoxedError> {
     let gap = table.gap();
     let start = (gap.as_ptr().addr().wrapping_neg() % ALIGN).min(gap.len());
     let len = rkyv::api::high::to_bytes_in(value, Gap { bytes: &mut gap[start..], len: 0 })?.len;
     let Some(bytes) = gap.get(start..start + len).filter(|_| gap.len() >= STRIDE + ALIGN) else {
-        return Ok(Some(Needs(HEADER + STRIDE + ALIGN + len.next_multiple_of(ALIGN))));
+        return Ok(Some(SpaceNeeded(HEADER + STRIDE + ALIGN + len.next_multiple_of(ALIGN))));
     };
     check::<T>(bytes)?;
     Ok(table.append_from_gap(start..start + len, ALIGN).err())

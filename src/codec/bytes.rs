@@ -1,7 +1,7 @@
 #![allow(unsafe_code)]
 
 use crate::row::sealed::Sealed;
-use crate::row::table::{self, Format, Needs, Shape, Table};
+use crate::row::table::{self, ChunkBuilder, Format, Shape, SpaceNeeded};
 use crate::row::{Layout, validate};
 
 use super::objects::NoObject;
@@ -42,7 +42,7 @@ impl Codec for Bytes {
 
 impl<B: AsRef<[u8]>> Encode<Bytes> for B {
     #[inline]
-    fn encode(&mut self, _: &Bytes, _: Layout, table: &mut Table<'_>) -> Result<Option<Needs>, ItemError> {
+    fn encode(&mut self, _: &Bytes, _: Layout, table: &mut ChunkBuilder<'_>) -> Result<Option<SpaceNeeded>, ItemError> {
         let bytes = B::as_ref(self);
         Ok(table.append_payload(bytes.len(), |out| out.copy_from_slice(bytes)).err())
     }

@@ -5,7 +5,7 @@ use std::any::TypeId;
 use std::fmt;
 
 use crate::row::sealed::Sealed;
-use crate::row::table::{Needs, Shape, Table};
+use crate::row::table::{ChunkBuilder, Shape, SpaceNeeded};
 use crate::row::{Layout, RowError, Schema};
 
 use super::objects::Object;
@@ -49,8 +49,8 @@ pub trait Codec: Sealed + Clone + Send + Sync + 'static {
         &self,
         _view: Self::View<'_>,
         _layout: Layout,
-        _table: &mut Table<'_>,
-    ) -> Result<Option<Needs>, RowError> {
+        _table: &mut ChunkBuilder<'_>,
+    ) -> Result<Option<SpaceNeeded>, RowError> {
         unreachable!("this codec's items have one form")
     }
 
@@ -70,7 +70,12 @@ impl<C: Codec, I: Encode<C>> Input<C> for I {}
 /// The working side of [`Input`]. It cannot be named, and so cannot be implemented, outside.
 pub trait Encode<C: Codec>: Sized {
     /// Appends the input, or says what its next item needs. It is then called again with more room.
-    fn encode(&mut self, codec: &C, layout: Layout, table: &mut Table<'_>) -> Result<Option<Needs>, ItemError>;
+    fn encode(
+        &mut self,
+        codec: &C,
+        layout: Layout,
+        table: &mut ChunkBuilder<'_>,
+    ) -> Result<Option<SpaceNeeded>, ItemError>;
 
     /// The input's bytes, if it is one item that is stored as just those.
     fn as_payload(&self) -> Option<&[u8]> {

@@ -2,7 +2,7 @@
 
 use twox_hash::XxHash3_64;
 
-use crate::row::table::{Fill, Table};
+use crate::row::table::{ChunkBuilder, ChunkCursor};
 use crate::row::{Cell, Chunk, DataType, Layout, Map, RowError, Schema};
 
 use super::Codec;
@@ -22,12 +22,12 @@ impl Digest {
     }
 
     pub(crate) fn add<C: Codec>(&mut self, codec: &C, item: C::View<'_>) -> Result<(), RowError> {
-        let mut fill = Fill::empty(self.scratch.len());
+        let mut fill = ChunkCursor::empty(self.scratch.len());
         while let Some(needs) =
-            codec.encode_view(item, Layout::Compact, &mut Table { bytes: &mut self.scratch, fill: &mut fill })?
+            codec.encode_view(item, Layout::Compact, &mut ChunkBuilder { bytes: &mut self.scratch, fill: &mut fill })?
         {
             self.scratch.resize(needs.checked()?, 0);
-            fill = Fill::empty(self.scratch.len());
+            fill = ChunkCursor::empty(self.scratch.len());
         }
         let len = fill.seal(&mut self.scratch, codec.shape(Layout::Compact), fill.gap());
         let row = Chunk::written(&self.scratch[..len], &self.schema, Layout::Compact).at(0);

@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use crate::row::encode;
-use crate::row::table::{Needs, Table};
+use crate::row::table::{ChunkBuilder, SpaceNeeded};
 use crate::row::typed::{RecordFields, allocation_size};
 use crate::row::{Layout, Record};
 
@@ -14,8 +14,8 @@ pub trait Object: Send + Sync + 'static {
     /// The heap memory that the object owns.
     fn owned_bytes(&self) -> usize;
     /// The size of a chunk that holds it alone.
-    fn needs(&self, layout: Layout) -> Needs;
-    fn encode(&self, layout: Layout, table: &mut Table<'_>) -> Result<(), Needs>;
+    fn needs(&self, layout: Layout) -> SpaceNeeded;
+    fn encode(&self, layout: Layout, table: &mut ChunkBuilder<'_>) -> Result<(), SpaceNeeded>;
 }
 
 impl<T: Record> Object for T {
@@ -27,12 +27,12 @@ impl<T: Record> Object for T {
     }
 
     #[inline]
-    fn needs(&self, layout: Layout) -> Needs {
+    fn needs(&self, layout: Layout) -> SpaceNeeded {
         encode::chunk_len_for(layout, &RecordFields::<T>(self.view()))
     }
 
     #[inline(always)]
-    fn encode(&self, layout: Layout, table: &mut Table<'_>) -> Result<(), Needs> {
+    fn encode(&self, layout: Layout, table: &mut ChunkBuilder<'_>) -> Result<(), SpaceNeeded> {
         encode::append_row(table, layout, &RecordFields::<T>(self.view()))
     }
 }
@@ -47,11 +47,11 @@ impl Object for NoObject {
         match *self {}
     }
 
-    fn needs(&self, _: Layout) -> Needs {
+    fn needs(&self, _: Layout) -> SpaceNeeded {
         match *self {}
     }
 
-    fn encode(&self, _: Layout, _: &mut Table<'_>) -> Result<(), Needs> {
+    fn encode(&self, _: Layout, _: &mut ChunkBuilder<'_>) -> Result<(), SpaceNeeded> {
         match *self {}
     }
 }
@@ -93,7 +93,7 @@ pub(crate) trait AnySegment: Any + Send + Sync {
     /// The sum and the largest of its objects' [`Object::needs`].
     fn needs(&self, layout: Layout) -> (usize, usize);
     /// Appends objects from `*next` on, until one does not fit.
-    fn encode(&self, next: &mut usize, layout: Layout, table: &mut Table<'_>) -> Result<(), Needs>;
+    fn encode(&self, next: &mut usize, layout: Layout, table: &mut ChunkBuilder<'_>) -> Result<(), SpaceNeeded>;
 }
 
 impl<T: Object> AnySegment for Segment<T> {
@@ -114,7 +114,7 @@ impl<T: Object> AnySegment for Segment<T> {
             .fold((0, 0), |(sum, largest), len| (sum + len, largest.max(len)))
     }
 
-    fn encode(&self, next: &mut usize, layout: Layout, table: &mut Table<'_>) -> Result<(), Needs> {
+    fn encode(&self, next: &mut usize, layout: Layout, table: &mut ChunkBuilder<'_>) -> Result<(), SpaceNeeded> {
         for object in &self.objects[*next..] {
             object.encode(layout, table)?;
             *next += 1;

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use crate::row::layout::Geometry;
 use crate::row::sealed::Sealed;
-use crate::row::table::{Needs, Shape, Table};
+use crate::row::table::{ChunkBuilder, Shape, SpaceNeeded};
 use crate::row::{Chunk, Layout, Record, RowError, encode, typed};
 
 use super::objects::Object;
@@ -72,7 +72,12 @@ impl<T: Record> Codec for Records<T> {
     }
 
     #[inline]
-    fn encode_view(&self, view: T::View<'_>, layout: Layout, table: &mut Table<'_>) -> Result<Option<Needs>, RowError> {
+    fn encode_view(
+        &self,
+        view: T::View<'_>,
+        layout: Layout,
+        table: &mut ChunkBuilder<'_>,
+    ) -> Result<Option<SpaceNeeded>, RowError> {
         Ok(encode::append_row(table, layout, &typed::RecordFields::<T>(view)).err())
     }
 
@@ -84,7 +89,12 @@ impl<T: Record> Codec for Records<T> {
 
 impl<T: Record> Encode<Records<T>> for T {
     #[inline(always)]
-    fn encode(&mut self, _: &Records<T>, layout: Layout, table: &mut Table<'_>) -> Result<Option<Needs>, ItemError> {
+    fn encode(
+        &mut self,
+        _: &Records<T>,
+        layout: Layout,
+        table: &mut ChunkBuilder<'_>,
+    ) -> Result<Option<SpaceNeeded>, ItemError> {
         Ok(Object::encode(self, layout, table).err())
     }
 
@@ -96,7 +106,12 @@ impl<T: Record> Encode<Records<T>> for T {
 
 impl<T: Record> Encode<Records<T>> for &T {
     #[inline(always)]
-    fn encode(&mut self, _: &Records<T>, layout: Layout, table: &mut Table<'_>) -> Result<Option<Needs>, ItemError> {
+    fn encode(
+        &mut self,
+        _: &Records<T>,
+        layout: Layout,
+        table: &mut ChunkBuilder<'_>,
+    ) -> Result<Option<SpaceNeeded>, ItemError> {
         Ok(Object::encode(*self, layout, table).err())
     }
 

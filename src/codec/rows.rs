@@ -1,7 +1,7 @@
 #![allow(unsafe_code)]
 
 use crate::row::sealed::Sealed;
-use crate::row::table::{self, Needs, Shape, Table};
+use crate::row::table::{self, ChunkBuilder, Shape, SpaceNeeded};
 use crate::row::{Chunk, Layout, Row, RowError, Schema, ToRow, validate};
 
 use super::objects::NoObject;
@@ -53,21 +53,36 @@ impl Codec for Rows {
         match *object {}
     }
 
-    fn encode_view(&self, row: Row<'_>, layout: Layout, table: &mut Table<'_>) -> Result<Option<Needs>, RowError> {
+    fn encode_view(
+        &self,
+        row: Row<'_>,
+        layout: Layout,
+        table: &mut ChunkBuilder<'_>,
+    ) -> Result<Option<SpaceNeeded>, RowError> {
         row.append_to(table, &self.0, layout)
     }
 }
 
 impl<R: ToRow> Encode<Rows> for R {
     #[inline]
-    fn encode(&mut self, codec: &Rows, layout: Layout, table: &mut Table<'_>) -> Result<Option<Needs>, ItemError> {
+    fn encode(
+        &mut self,
+        codec: &Rows,
+        layout: Layout,
+        table: &mut ChunkBuilder<'_>,
+    ) -> Result<Option<SpaceNeeded>, ItemError> {
         self.append_to(table, &codec.0, layout).map_err(ItemError::Row)
     }
 }
 
 #[cfg(feature = "arrow")]
 impl Encode<Rows> for crate::row::ArrowRows {
-    fn encode(&mut self, codec: &Rows, layout: Layout, table: &mut Table<'_>) -> Result<Option<Needs>, ItemError> {
+    fn encode(
+        &mut self,
+        codec: &Rows,
+        layout: Layout,
+        table: &mut ChunkBuilder<'_>,
+    ) -> Result<Option<SpaceNeeded>, ItemError> {
         self.append_rest(table, &codec.0, layout).map_err(ItemError::Row)
     }
 }

@@ -4,7 +4,7 @@
 use crate::codec::objects::Segment;
 use crate::codec::{Codec, ItemError, Records};
 use crate::row::Layout;
-use crate::row::table::{Needs, Table};
+use crate::row::table::{ChunkBuilder, SpaceNeeded};
 use crate::store::{Fault, Source, note_progress};
 use crate::{Error, Record};
 
@@ -103,7 +103,12 @@ impl<T: Record> Drop for Cursor<T> {
 }
 
 impl<T: Record> Source<Records<T>> for Cursor<T> {
-    fn encode(&mut self, codec: &Records<T>, layout: Layout, table: &mut Table<'_>) -> Result<Option<Needs>, Fault> {
+    fn encode(
+        &mut self,
+        codec: &Records<T>,
+        layout: Layout,
+        table: &mut ChunkBuilder<'_>,
+    ) -> Result<Option<SpaceNeeded>, Fault> {
         let mut needs = None;
         while needs.is_none()
             && let Some(batch) = self.batch().map_err(|error| Fault::Producer(error.into()))?

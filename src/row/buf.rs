@@ -2,7 +2,7 @@ use std::fmt;
 
 use super::encode::{self, Datum};
 use super::layout::{self, Slot, read_u32};
-use super::table::{self, Fill, HEADER, Table};
+use super::table::{self, ChunkBuilder, ChunkCursor, HEADER};
 use super::value::CheckedValue;
 use super::{Chunk, Layout, Row, RowError, Schema, ToRow, Value};
 
@@ -22,10 +22,12 @@ impl RowBuf {
     /// # Errors
     /// The row does not match the schema, or is past [`MAX_ROW_BYTES`](super::MAX_ROW_BYTES).
     pub fn new(schema: &Schema, layout: Layout, row: impl ToRow) -> Result<Self, RowError> {
-        let (mut chunk, mut fill) = (Vec::new(), Fill::default());
-        while let Some(needs) = row.append_to(&mut Table { bytes: &mut chunk, fill: &mut fill }, schema, layout)? {
+        let (mut chunk, mut fill) = (Vec::new(), ChunkCursor::default());
+        while let Some(needs) =
+            row.append_to(&mut ChunkBuilder { bytes: &mut chunk, fill: &mut fill }, schema, layout)?
+        {
             chunk = vec![0; layout::padded(needs.checked()?)];
-            fill = Fill::empty(chunk.len());
+            fill = ChunkCursor::empty(chunk.len());
         }
         fill.seal(&mut chunk, schema.geometry().shape(layout), 0);
         Ok(Self { chunk, schema: schema.clone(), layout })

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use super::encode::{self, Fields};
 use super::layout::padded;
 use super::sealed::Sealed;
-use super::table::{self, Fill, HEADER, MAX_CHUNK_BYTES, Needs, Table};
+use super::table::{self, ChunkBuilder, ChunkCursor, HEADER, MAX_CHUNK_BYTES, SpaceNeeded};
 use super::typed::{self, RecordFields};
 use super::value::CheckedValues;
 use super::{Layout, Record, Row, RowBuf, RowError, Schema, Value, validate};
@@ -16,11 +16,16 @@ use super::{Layout, Record, Row, RowBuf, RowError, Schema, Value, validate};
 pub trait ToRow: Sealed {
     /// Checks the row against `schema` and appends it, unless it needs more room.
     #[doc(hidden)]
-    fn append_to(&self, table: &mut Table<'_>, schema: &Schema, layout: Layout) -> Result<Option<Needs>, RowError>;
+    fn append_to(
+        &self,
+        table: &mut ChunkBuilder<'_>,
+        schema: &Schema,
+        layout: Layout,
+    ) -> Result<Option<SpaceNeeded>, RowError>;
 }
 
 #[inline]
-fn append(table: &mut Table<'_>, layout: Layout, row: &impl Fields, all_utf8: bool) -> Option<Needs> {
+fn append(table: &mut ChunkBuilder<'_>, layout: Layout, row: &impl Fields, all_utf8: bool) -> Option<SpaceNeeded> {
     let needs = encode::append_row(table, layout, row).err();
     if needs.is_none() && !all_utf8 {
         table.note_other_encoding();
@@ -32,7 +37,12 @@ impl Sealed for Row<'_> {}
 
 impl ToRow for Row<'_> {
     #[inline]
-    fn append_to(&self, table: &mut Table<'_>, schema: &Schema, layout: Layout) -> Result<Option<Needs>, RowError> {
+    fn append_to(
+        &self,
+        table: &mut ChunkBuilder<'_>,
+        schema: &Schema,
+        layout: Layout,
+    ) -> Result<Option<SpaceNeeded>, RowError> {
         schema.require(self.schema())?;
         Ok(append(table, layout, self, self.is_all_utf8()))
     }
@@ -41,7 +51,12 @@ impl ToRow for Row<'_> {
 impl Sealed for [Value<'_>] {}
 
 impl ToRow for [Value<'_>] {
-    fn append_to(&self, table: &mut Table<'_>, schema: &Schema, layout: Layout) -> Result<Option<Needs>, RowError> {
+    fn append_to(
+        &self,
+        table: &mut ChunkBuilder<'_>,
+        schema: &Schema,
+        layout: Layout,
+    ) -> Result<Option<SpaceNeeded>, RowError> {
         let (values, all_utf8) = CheckedValues::new(self, schema)?;
         Ok(append(table, layout, &values, all_utf8))
     }
@@ -53,7 +68,7 @@ macro_rules! to_row_through {
 
         impl<$($generics)*> ToRow for $rust {
             #[inline]
-            fn append_to(&self, table: &mut Table<'_>, schema: &Schema, layout: Layout) -> Result<Option<Needs>, RowError> {
+            fn append_to(&self, table: &mut ChunkBuilder<'_>, schema: &Schema, layout: Layout) -> Result<Option<SpaceNeeded>, RowError> {
                 let $row = self;
                 $inner.append_to(table, schema, layout)
             }
@@ -71,7 +86,7 @@ to_row_through! {
 /// Encodes rows into a buffer that the caller owns, at any alignment.
 pub struct ChunkWriter<'a> {
     bytes: &'a mut [u8],
-    fill: Fill,
+    fill: ChunkCursor,
     schema: &'a Schema,
     layout: Layout,
     /// The last record type found to match the schema.
@@ -88,7 +103,7 @@ impl<'a> ChunkWriter<'a> {
             return Err(RowError::BufferFull { needed: HEADER });
         }
         let len = buffer.len().min(MAX_CHUNK_BYTES) / 8 * 8;
-        Ok(Self { bytes: &mut buffer[..len], fill: Fill::empty(len), schema, layout, checked_record: None })
+        Ok(Self { bytes: &mut buffer[..len], fill: ChunkCursor::empty(len), schema, layout, checked_record: None })
     }
 
     /// Appends a row.
@@ -133,13 +148,13 @@ impl<'a> ChunkWriter<'a> {
     }
 
     #[inline]
-    fn table(&mut self) -> Table<'_> {
-        Table { bytes: self.bytes, fill: &mut self.fill }
+    fn table(&mut self) -> ChunkBuilder<'_> {
+        ChunkBuilder { bytes: self.bytes, fill: &mut self.fill }
     }
 }
 
 #[inline]
-fn refuse_if(needs: Option<Needs>) -> Result<(), RowError> {
+fn refuse_if(needs: Option<SpaceNeeded>) -> Result<(), RowError> {
     match needs {
         None => Ok(()),
         Some(needs) => Err(RowError::BufferFull { needed: padded(needs.checked()?) }),

@@ -4,7 +4,7 @@
 //! Encoding takes two passes, measuring and then writing, so a row that does not fit leaves no trace.
 
 use super::layout::{self, Geometry, Layout, Placer, Slot, WIDE, padded, set_null, write_u32, write_u64};
-use super::table::{Needs, Room, Table};
+use super::table::{ChunkBuilder, Room, SpaceNeeded};
 
 /// One value on its way into a row or array.
 pub trait Datum {
@@ -31,7 +31,7 @@ pub(crate) trait Fields {
 }
 
 #[inline(always)]
-pub(crate) fn append_row(table: &mut Table<'_>, layout: Layout, row: &impl Fields) -> Result<(), Needs> {
+pub(crate) fn append_row(table: &mut ChunkBuilder<'_>, layout: Layout, row: &impl Fields) -> Result<(), SpaceNeeded> {
     match layout {
         Layout::Compact => {
             let geometry = row.geometry();
@@ -58,9 +58,9 @@ pub(crate) fn append_row(table: &mut Table<'_>, layout: Layout, row: &impl Field
 /// The size of a chunk that holds this row alone.
 #[cfg(feature = "store")]
 #[inline]
-pub(crate) fn chunk_len_for(layout: Layout, row: &impl Fields) -> Needs {
-    let mut fill = super::table::Fill::default();
-    match append_row(&mut Table { bytes: &mut [], fill: &mut fill }, layout, row) {
+pub(crate) fn chunk_len_for(layout: Layout, row: &impl Fields) -> SpaceNeeded {
+    let mut fill = super::table::ChunkCursor::default();
+    match append_row(&mut ChunkBuilder { bytes: &mut [], fill: &mut fill }, layout, row) {
         Err(needs) => needs,
         Ok(()) => unreachable!("every row takes at least a byte"),
     }

@@ -51,14 +51,14 @@ impl Shape {
 
 /// How far a buffer has been filled.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Fill {
+pub(crate) struct ChunkCursor {
     pub(crate) items: usize,
     front: usize,
     back: usize,
     has_other_encoding: bool,
 }
 
-impl Fill {
+impl ChunkCursor {
     pub(crate) fn empty(capacity: usize) -> Self {
         Self { items: 0, front: HEADER, back: capacity, has_other_encoding: false }
     }
@@ -107,16 +107,16 @@ pub(crate) fn head_before(len: usize, shape: Shape, unit: usize, out: &mut [u8])
 }
 
 /// A chunk being filled.
-pub struct Table<'a> {
+pub struct ChunkBuilder<'a> {
     pub(crate) bytes: &'a mut [u8],
-    pub(crate) fill: &'a mut Fill,
+    pub(crate) fill: &'a mut ChunkCursor,
 }
 
 /// An item did not fit, and nothing of it was written. An empty chunk of this size would hold it.
 #[derive(Debug, Clone, Copy)]
-pub struct Needs(pub(crate) usize);
+pub struct SpaceNeeded(pub(crate) usize);
 
-impl Needs {
+impl SpaceNeeded {
     /// The size to provide, unless the item is past the limit.
     pub(crate) fn checked(self) -> Result<usize, RowError> {
         match self.0 - HEADER {
@@ -134,14 +134,19 @@ pub(crate) struct Room<'a> {
     pub(crate) distance: usize,
 }
 
-impl Table<'_> {
+impl ChunkBuilder<'_> {
     /// Adds an item, which counts only once `write` has returned.
     #[inline(always)]
-    pub(crate) fn append(&mut self, stride: usize, payload: usize, write: impl FnOnce(Room<'_>)) -> Result<(), Needs> {
-        let Fill { front, back, .. } = *self.fill;
+    pub(crate) fn append(
+        &mut self,
+        stride: usize,
+        payload: usize,
+        write: impl FnOnce(Room<'_>),
+    ) -> Result<(), SpaceNeeded> {
+        let ChunkCursor { front, back, .. } = *self.fill;
         let size = stride.saturating_add(payload);
         if size > back - front {
-            return Err(Needs(size.saturating_add(HEADER)));
+            return Err(SpaceNeeded(size.saturating_add(HEADER)));
         }
         let distance = back - payload - front;
         let (entry, payload_room) = self.bytes[front..back].split_at_mut(distance);
@@ -164,7 +169,7 @@ impl Table<'_> {
 
     /// Adds an item to a chunk of [`Shape::of_payloads`].
     #[inline(always)]
-    pub(crate) fn append_payload(&mut self, len: usize, write: impl FnOnce(&mut [u8])) -> Result<(), Needs> {
+    pub(crate) fn append_payload(&mut self, len: usize, write: impl FnOnce(&mut [u8])) -> Result<(), SpaceNeeded> {
         self.append(
             4,
             len,
@@ -178,7 +183,7 @@ impl Table<'_> {
 
     /// Adds item `index` of another chunk of the same shape, without looking inside it.
     #[cfg(feature = "store")]
-    pub(crate) fn append_copy(&mut self, shape: Shape, chunk: &[u8], index: usize) -> Result<(), Needs> {
+    pub(crate) fn append_copy(&mut self, shape: Shape, chunk: &[u8], index: usize) -> Result<(), SpaceNeeded> {
         let start = entry_start(shape.stride, index);
         let payload = if shape.slots == 0 { &[] } else { payload(chunk, shape.stride, index) };
         let appended = self.append(shape.stride, payload.len(), |room| {
@@ -202,7 +207,7 @@ impl Table<'_> {
     /// Adds an item whose payload is at `written` in the gap. It moves to a multiple of `align`
     /// from the payloads before it, and its length is the first of its entry's two words.
     #[cfg(feature = "store")]
-    pub(crate) fn append_from_gap(&mut self, written: std::ops::Range<usize>, align: usize) -> Result<(), Needs> {
+    pub(crate) fn append_from_gap(&mut self, written: std::ops::Range<usize>, align: usize) -> Result<(), SpaceNeeded> {
         let (len, padded) = (written.len(), written.len().next_multiple_of(align));
         let gap = self.gap();
         if let Some(start) = gap.len().checked_sub(padded) {

@@ -6,7 +6,7 @@ use crate::codec::objects::{AnySegment, Segment};
 use crate::disk::{Compression, Packing, packed_bound};
 use crate::memory::{Budget, InTransit, TransitMark};
 use crate::row::Layout;
-use crate::row::table::{Fill, Table};
+use crate::row::table::{ChunkBuilder, ChunkCursor};
 
 use super::body::{Data, Part};
 use super::shared::Store;
@@ -25,7 +25,7 @@ pub(super) struct Packer<C: Codec> {
 
 enum Open<C: Codec> {
     Nothing,
-    Chunk(InTransit<Buffer>, Fill),
+    Chunk(InTransit<Buffer>, ChunkCursor),
     Objects { segment: Segment<C::Object>, target: usize, charge: InTransit<Loan> },
 }
 
@@ -92,16 +92,20 @@ impl<C: Codec> Packer<C> {
         as_objects: bool,
     ) -> Result<Option<Want>, Error> {
         let needs = match &mut self.open {
-            Open::Chunk(buffer, fill) => source.encode(&self.codec, self.layout, &mut Table { bytes: buffer, fill }),
+            Open::Chunk(buffer, fill) => {
+                source.encode(&self.codec, self.layout, &mut ChunkBuilder { bytes: buffer, fill })
+            }
             Open::Objects { segment, target, .. } => {
                 let has_more = source.gather(segment, *target).map_err(|fault| fault.in_block(&self.id))?;
                 let bytes = segment.bytes();
                 return self.check_size(bytes, budget.limit()).map(|()| has_more.then_some(Want::Objects));
             }
             Open::Nothing if as_objects => return Ok(Some(Want::Objects)),
-            Open::Nothing => {
-                source.encode(&self.codec, self.layout, &mut Table { bytes: &mut [], fill: &mut Fill::default() })
-            }
+            Open::Nothing => source.encode(
+                &self.codec,
+                self.layout,
+                &mut ChunkBuilder { bytes: &mut [], fill: &mut ChunkCursor::default() },
+            ),
         };
         let Some(needs) = needs.map_err(|fault| fault.in_block(&self.id))? else { return Ok(None) };
         let at_least = needs.checked()?.next_multiple_of(ALIGNMENT);
@@ -119,7 +123,7 @@ impl<C: Codec> Packer<C> {
                 // Large items would leave large gaps, so each gets a chunk of its own size.
                 let is_large = at_least > (budget.chunk / 8).max(1024);
                 let len = if is_large { at_least } else { usual.max(at_least) };
-                Open::Chunk(budget.transit_buffer(len)?, Fill::empty(len))
+                Open::Chunk(budget.transit_buffer(len)?, ChunkCursor::empty(len))
             }
         };
         self.parts_opened += u32::from(self.parts_opened < 2);

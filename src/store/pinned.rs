@@ -11,7 +11,7 @@ use crate::codec::objects::Segment;
 use crate::codec::{Codec, ItemError, Records};
 use crate::memory::{InTransit, TransitMark};
 use crate::prefetch;
-use crate::row::table::{self, Needs, Table};
+use crate::row::table::{self, ChunkBuilder, SpaceNeeded};
 use crate::row::{Layout, Record};
 
 use super::body::{Body, Data, Part};
@@ -216,7 +216,12 @@ pub(super) struct Copier<'a, C: Codec> {
 }
 
 impl<C: Codec> Source<C> for Copier<'_, C> {
-    fn encode(&mut self, codec: &C, layout: Layout, table: &mut Table<'_>) -> Result<Option<Needs>, Fault> {
+    fn encode(
+        &mut self,
+        codec: &C,
+        layout: Layout,
+        table: &mut ChunkBuilder<'_>,
+    ) -> Result<Option<SpaceNeeded>, Fault> {
         let (items, shape) = (self.from.items(), codec.shape(layout));
         let same_form = shape == codec.shape(self.from.layout);
         while !self.rest.is_empty() {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::codec::Codec;
 use crate::disk::packed_bound;
 use crate::row::Layout;
-use crate::row::table::{Fill, Table};
+use crate::row::table::{ChunkBuilder, ChunkCursor};
 
 use super::reader::FileRead;
 use super::source::{Producer, Source};
@@ -47,12 +47,12 @@ impl<'p, C: Codec> Recipe<'p, C> {
             let mut buffer =
                 store.read_buffer(id, len + if frame.packing.is_plain() { 0 } else { packed_bound(len) })?;
             let (plain, scratch) = buffer.split_at_mut(len);
-            let mut fill = Fill::empty(len);
+            let mut fill = ChunkCursor::empty(len);
             while fill.items < items {
                 let chunk = new.next_chunk()?.ok_or_else(not_repeatable)?;
                 let count = chunk.len().min(items - fill.items);
                 let mut copier = chunk.source_for(codec, 0..count).ok_or_else(not_repeatable)?;
-                let needs = copier.encode(codec, layout, &mut Table { bytes: plain, fill: &mut fill });
+                let needs = copier.encode(codec, layout, &mut ChunkBuilder { bytes: plain, fill: &mut fill });
                 if needs.map_err(|fault| fault.in_block(id))?.is_some() {
                     return Err(not_repeatable());
                 }

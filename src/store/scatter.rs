@@ -3,7 +3,7 @@
 
 use crate::codec::Codec;
 use crate::disk::Packing;
-use crate::row::table::{Fill, Table};
+use crate::row::table::{ChunkBuilder, ChunkCursor};
 
 use super::body::{Data, OnDisk, Part};
 use super::draft::Draft;
@@ -26,8 +26,8 @@ impl<C: Codec> Draft<C> {
         while next < loose.items {
             let charge = self.with_room(|| budget.cache_loan(Part::BYTES + frame_bytes))?;
             let mut hole = budget.hole_buffer().filter(|hole| hole.len() >= SHORTEST_HOLE)?;
-            let mut fill = Fill::empty(hole.len());
-            let mut table = Table { bytes: &mut hole, fill: &mut fill };
+            let mut fill = ChunkCursor::empty(hole.len());
+            let mut table = ChunkBuilder { bytes: &mut hole, fill: &mut fill };
             while next < loose.items && table.append_copy(shape, &buffer[..*len], next).is_ok() {
                 next += 1;
             }

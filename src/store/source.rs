@@ -4,7 +4,7 @@
 use crate::codec::objects::Segment;
 use crate::codec::{Codec, Encode, ItemError};
 use crate::row::Layout;
-use crate::row::table::{Needs, Table};
+use crate::row::table::{ChunkBuilder, SpaceNeeded};
 
 use super::{BlockId, BoxError, Error};
 
@@ -29,7 +29,8 @@ impl Fault {
 
 pub(crate) trait Source<C: Codec> {
     /// Encodes items until one does not fit, which it keeps for the next call, or none is left.
-    fn encode(&mut self, codec: &C, layout: Layout, table: &mut Table<'_>) -> Result<Option<Needs>, Fault>;
+    fn encode(&mut self, codec: &C, layout: Layout, table: &mut ChunkBuilder<'_>)
+    -> Result<Option<SpaceNeeded>, Fault>;
 
     /// Offers the item that did not fit, if it is one payload. It is dropped if `take` says that it took it.
     fn offer_payload(&mut self, _take: &mut dyn FnMut(&[u8]) -> Result<bool, Error>) -> Result<bool, Error> {
@@ -68,7 +69,12 @@ impl<I: Iterator<Item = Result<T, E>>, T, E: Into<BoxError>> Feed<I, T> {
 
 impl<C: Codec, I: Iterator<Item = Result<T, E>>, T: Encode<C>, E: Into<BoxError>> Source<C> for Feed<I, T> {
     #[inline]
-    fn encode(&mut self, codec: &C, layout: Layout, table: &mut Table<'_>) -> Result<Option<Needs>, Fault> {
+    fn encode(
+        &mut self,
+        codec: &C,
+        layout: Layout,
+        table: &mut ChunkBuilder<'_>,
+    ) -> Result<Option<SpaceNeeded>, Fault> {
         while let Some(mut item) = self.next()? {
             if let Some(needs) = item.encode(codec, layout, table).map_err(Fault::Item)? {
                 self.pending = Some(item);

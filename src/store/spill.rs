@@ -7,7 +7,7 @@ use crate::arena::{ALIGNMENT, Loan};
 use crate::codec::objects::AnySegment;
 use crate::disk::{Compression, DiskError, Packing, SpillFile, SpillWriter, packed_bound};
 use crate::row::Layout;
-use crate::row::table::{self, Fill, Needs, Shape, Table};
+use crate::row::table::{self, ChunkBuilder, ChunkCursor, Shape, SpaceNeeded};
 
 use super::auto::Speeds;
 use super::body::{Data, OnDisk, Part};
@@ -22,7 +22,7 @@ pub(super) fn workspace_len(chunk: usize) -> usize {
 }
 
 /// Finishes a chunk in as few whole units of alignment as it fits, and returns its length.
-pub(super) fn seal(fill: Fill, bytes: &mut [u8], shape: Shape) -> usize {
+pub(super) fn seal(fill: ChunkCursor, bytes: &mut [u8], shape: Shape) -> usize {
     // Moving the payloads costs a copy, which a small gap is not worth.
     let shrink = if fill.gap() <= bytes.len() / 128 { 0 } else { fill.gap() / ALIGNMENT * ALIGNMENT };
     fill.seal(bytes, shape, shrink)
@@ -99,8 +99,8 @@ impl Spill {
         let mut next = 0;
         while next < segment.len() {
             let bytes = if oversized.is_empty() { &mut *buffer } else { &mut oversized[..] };
-            let mut fill = Fill::empty(bytes.len());
-            let needs = segment.encode(&mut next, layout, &mut Table { bytes, fill: &mut fill }).err();
+            let mut fill = ChunkCursor::empty(bytes.len());
+            let needs = segment.encode(&mut next, layout, &mut ChunkBuilder { bytes, fill: &mut fill }).err();
             if fill.items > 0 {
                 let len = seal(fill, bytes, shape);
                 let (stored, packing) = store.compression_for(self.compression, len).pack(&bytes[..len], scratch);
@@ -108,7 +108,7 @@ impl Spill {
             }
             drop(oversized);
             oversized = match needs {
-                Some(needs @ Needs(len)) if len > chunk => vec![0; needs.checked()?.next_multiple_of(ALIGNMENT)],
+                Some(needs @ SpaceNeeded(len)) if len > chunk => vec![0; needs.checked()?.next_multiple_of(ALIGNMENT)],
                 _ => Vec::new(),
             };
         }

@@ -16,7 +16,7 @@ use arrow_data::ArrayData;
 use arrow_schema::SchemaRef;
 
 use crate::row::sealed::Sealed;
-use crate::row::table::{self, Format, Needs, Shape, Table};
+use crate::row::table::{self, ChunkBuilder, Format, Shape, SpaceNeeded};
 use crate::row::{DataType, Layout, RowError, Schema, validate};
 
 use super::objects::NoObject;
@@ -194,7 +194,12 @@ impl Codec for ArrowColumns {
 }
 
 impl Encode<ArrowColumns> for ArrowColumn {
-    fn encode(&mut self, codec: &ArrowColumns, _: Layout, table: &mut Table<'_>) -> Result<Option<Needs>, ItemError> {
+    fn encode(
+        &mut self,
+        codec: &ArrowColumns,
+        _: Layout,
+        table: &mut ChunkBuilder<'_>,
+    ) -> Result<Option<SpaceNeeded>, ItemError> {
         if codec.schema.fields().get(self.index).is_none_or(|field| field.data_type() != self.data.data_type()) {
             let reason = "it was split from a batch of another schema than the block's";
             return Err(ItemError::Row(RowError::unsupported(&self.index.to_string(), reason)));

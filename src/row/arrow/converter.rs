@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::{DataType as Arrow, SchemaRef};
 
-use crate::row::table::{Needs, Table};
+use crate::row::table::{ChunkBuilder, SpaceNeeded};
 use crate::row::{Field, Layout, Row, RowError, Schema, encode};
 
 use super::from_arrow::{Column, Columns, RowAt};
@@ -143,10 +143,10 @@ impl ArrowRows {
 
     pub(crate) fn append_rest(
         &mut self,
-        table: &mut Table<'_>,
+        table: &mut ChunkBuilder<'_>,
         schema: &Schema,
         layout: Layout,
-    ) -> Result<Option<Needs>, RowError> {
+    ) -> Result<Option<SpaceNeeded>, RowError> {
         schema.require(&self.schema)?;
         while !self.rest.is_empty() {
             let tile = self.rest.start..self.rest.end.min(self.rest.start + self.tile_rows);

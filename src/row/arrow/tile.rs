@@ -9,14 +9,14 @@ use crate::prefetch::{self, CACHE_LINE};
 use crate::row::copy::copy_bytes;
 use crate::row::encode::Datum;
 use crate::row::layout::{Place, Slot, set_null, write_u32};
-use crate::row::table::Table;
+use crate::row::table::ChunkBuilder;
 
 use super::from_arrow::{At, Column, Columns, Values};
 
 const TILE_ROWS: usize = 128;
 
 /// Appends the first of `rows`, as many as fit a tile and the chunk, and says how many.
-pub(super) fn append(table: &mut Table<'_>, columns: &Columns, places: &[Place], rows: Range<usize>) -> usize {
+pub(super) fn append(table: &mut ChunkBuilder<'_>, columns: &Columns, places: &[Place], rows: Range<usize>) -> usize {
     let (stride, first, room) = (columns.geometry.stride, rows.start, table.fill.gap());
     let mut sizes = [0; TILE_ROWS];
     let sizes = &mut sizes[..rows.len().min(TILE_ROWS).min(room / stride)];
