@@ -1,49 +1,20 @@
-//! Resident memory as Linux counts it. Each reading is taken in a new process.
+//! The resident memory of a table's rows, and of a store under churn. Each reading is taken by a [`Probe`].
 
-use std::process::{Command, Stdio};
-
-use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
+use anyhow::{Result, ensure};
 use offheap::codec::Bytes;
 use offheap::{BlockId, BlockManager, DatasetId, Eviction, Origin, StorageLevel};
 
+use crate::MIB;
 use crate::data::{Flight, LineItem, Table, row_count};
 use crate::encoding::{put, roomy_store};
+use crate::probe::{Probe, status_bytes};
 use crate::report::{Report, Unit};
-use crate::{Args, MIB};
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Probe {
-    Lineitem,
-    Flights,
-    Churn,
-}
-
-impl Probe {
-    /// Prints our figure and the peer's.
-    pub fn run(self, args: &Args) -> Result<()> {
-        let figures = match self {
-            Self::Lineitem => bytes_a_row(&LineItem::generate(args.scale)),
-            Self::Flights => bytes_a_row(&Flight::read(args.flights.as_deref().context("no file")?)?),
-            Self::Churn => peak_in_churn(args.scaled(512 * MIB)),
-        };
-        println!("{}", serde_json::json!(figures?));
-        Ok(())
-    }
-}
-
-fn probe(name: &str) -> Result<[f64; 2]> {
-    let mut command = Command::new(std::env::current_exe()?);
-    let output = command.args(["--probe", name]).args(std::env::args_os().skip(1)).stderr(Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "measuring memory failed: {}", output.status);
-    Ok(serde_json::from_slice(&output.stdout)?)
-}
 
 pub fn sizes(report: &mut Report<'_>) -> Result<()> {
     if report.wants_any(&["size_objects"]) {
-        let flights = report.args.flights.as_ref().map(|_| ("flights", Flight::SUFFIX));
-        for (table, suffix) in [("lineitem", LineItem::SUFFIX)].into_iter().chain(flights) {
-            let [ours, objects] = probe(table)?;
+        let flights = report.args.flights.as_ref().map(|_| (Probe::Flights, Flight::SUFFIX));
+        for (probe, suffix) in [(Probe::Lineitem, LineItem::SUFFIX)].into_iter().chain(flights) {
+            let [ours, objects] = probe.take()?;
             report.add(&format!("size_objects{suffix}"), ours, objects, Unit::Cost("bytes/row"));
         }
     }
@@ -52,20 +23,14 @@ pub fn sizes(report: &mut Report<'_>) -> Result<()> {
 
 pub fn churn(report: &mut Report<'_>) -> Result<()> {
     if report.wants_any(&["rss_budget"]) {
-        let [peak, budget] = probe("churn")?;
+        let [peak, budget] = Probe::Churn.take()?;
         report.add("rss_budget", peak, budget, Unit::Cost("MiB"));
     }
     Ok(())
 }
 
-fn status_bytes(field: &str) -> Result<f64> {
-    let status = std::fs::read_to_string("/proc/self/status").context("only Linux reports resident memory")?;
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).context("a field is missing")?;
-    Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? * 1024.0)
-}
-
 /// What one more copy of the rows adds to the process, in each form.
-fn bytes_a_row<T: Table>(partitions: &[Vec<T>]) -> Result<[f64; 2]> {
+pub fn bytes_a_row<T: Table>(partitions: &[Vec<T>]) -> Result<[f64; 2]> {
     // The first copy fills whatever the allocator has kept, which would hide part of the second.
     let (_first, store) = (std::hint::black_box(partitions.to_vec()), roomy_store()?);
     let before = status_bytes("VmRSS:")?;
@@ -77,7 +42,7 @@ fn bytes_a_row<T: Table>(partitions: &[Vec<T>]) -> Result<[f64; 2]> {
 
 /// Two threads put blocks of 100 B to 1/32 of the budget at the encoded levels, and remove a few. The peak
 /// is the whole process's, the bytes that the blocks are cut from included.
-fn peak_in_churn(budget: usize) -> Result<[f64; 2]> {
+pub fn peak_in_churn(budget: usize) -> Result<[f64; 2]> {
     const LEVELS: [StorageLevel; 3] =
         [StorageLevel::OFF_HEAP_ONLY, StorageLevel::MEMORY_ONLY_SER, StorageLevel::OFF_HEAP];
     let (folder, mut bytes) = (tempfile::tempdir()?, vec![1; budget / 32]);

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::Args;
 
 /// Each row, and the ratio that the project aims for.
-pub const TARGETS: [(&str, Option<f64>); 23] = [
+pub const TARGETS: [(&str, Option<f64>); 29] = [
     ("encode_fory", Some(4.0)),
     ("encode_rkyv", Some(1.5)),
     ("scan_all_fory", Some(10.0)),
@@ -31,6 +31,12 @@ pub const TARGETS: [(&str, Option<f64>); 23] = [
     ("hit_tail_foyer", Some(2.0)),
     ("rss_budget", Some(0.92)),
     ("loop_hits", Some(0.9)),
+    ("small_fill", Some(0.85)),
+    ("small_overhead", None),
+    ("small_put_moka", Some(3.0)),
+    ("small_put_quick_cache", Some(0.33)),
+    ("small_put_threads", Some(1.5)),
+    ("trace_hits", Some(1.0)),
     ("auto_worst", Some(0.85)),
     ("auto_mixed", Some(1.5)),
 ];
