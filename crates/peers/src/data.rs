@@ -38,7 +38,7 @@ pub trait Table: Record + Clone {
 }
 
 /// A value's share of a sum, in whatever form a view gives it.
-trait Summand {
+pub trait Summand {
     fn share(&self) -> u64;
 }
 

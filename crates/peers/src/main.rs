@@ -3,6 +3,7 @@
 mod arrow;
 mod auto;
 mod bytes;
+mod compact;
 mod data;
 mod encoding;
 mod hits;
@@ -22,6 +23,7 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
+use compact::CompactLineItem;
 use data::{Flight, LineItem};
 use report::{Report, TARGETS};
 use trace::Trace;
@@ -85,9 +87,10 @@ fn measure_all(report: &mut Report<'_>) -> Result<()> {
     let traces: Vec<Trace> = report.args.traces.iter().map(|path| Trace::read(path)).collect::<Result<_>>()?;
     if report.wants_any(&ROW_BENCHMARKS) {
         let line_items = LineItem::generate(report.args.scale);
-        q6::scan(report, &line_items)?;
-        measure_rows(report, &line_items)?;
-        flights.iter().try_for_each(|flights| measure_rows(report, flights))?;
+        let compact = CompactLineItem::copy_of(&line_items)?;
+        q6::scan(report, &line_items, &compact)?;
+        measure_rows(report, &line_items, Some(&compact))?;
+        flights.iter().try_for_each(|flights| measure_rows(report, flights, None))?;
     }
     memory::sizes(report)?;
     bytes::put(report)?;
@@ -103,8 +106,13 @@ fn measure_all(report: &mut Report<'_>) -> Result<()> {
 
 const ROW_BENCHMARKS: [&str; 5] = ["encode_", "scan_", "drop_", "from_arrow", "to_arrow"];
 
-fn measure_rows<T: data::Table>(report: &mut Report<'_>, partitions: &[Vec<T>]) -> Result<()> {
-    encoding::encode_and_scan(report, partitions)?;
+/// `compact` is the same rows as compact structs, which only lineitem has.
+fn measure_rows<T: data::Table>(
+    report: &mut Report<'_>,
+    partitions: &[Vec<T>],
+    compact: Option<&[Vec<CompactLineItem>]>,
+) -> Result<()> {
+    encoding::encode_and_scan(report, partitions, compact)?;
     arrow::convert(report, partitions)?;
-    encoding::free(report, partitions)
+    encoding::free(report, partitions, compact)
 }

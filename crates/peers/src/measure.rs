@@ -9,18 +9,24 @@ pub type Side<'a> = &'a mut dyn FnMut() -> Result<(f64, u64)>;
 
 /// Each side's median. The sides take turns, and who goes first rotates, so that a drifting machine
 /// slows them alike. The first round is for warming up.
-pub fn race<const N: usize>(rounds: u32, sides: [Side<'_>; N]) -> Result<[f64; N]> {
-    let mut figures = [(); N].map(|()| Vec::new());
+pub fn race<const N: usize>(rounds: u32, mut sides: [Side<'_>; N]) -> Result<[f64; N]> {
+    Ok(race_all(rounds, &mut sides)?.try_into().expect("each side has a median"))
+}
+
+/// The same as [`race`], for a number of sides that is known only at run time.
+pub fn race_all(rounds: u32, sides: &mut [Side<'_>]) -> Result<Vec<f64>> {
+    let count = sides.len();
+    let mut figures = vec![Vec::new(); count];
     for round in 0..=rounds as usize {
-        let mut results = [0; N];
-        for side in (0..N).map(|turn| (turn + round) % N) {
+        let mut results = vec![0; count];
+        for side in (0..count).map(|turn| (turn + round) % count) {
             let (figure, result) = sides[side]()?;
             figures[side].extend((round > 0).then_some(figure));
             results[side] = result;
         }
         ensure!(results.iter().all(|result| *result == results[0]), "the sides disagree: {results:?}");
     }
-    Ok(figures.map(|mut figures| quantile(&mut figures, 0.5)))
+    Ok(figures.iter_mut().map(|figures| quantile(figures, 0.5)).collect())
 }
 
 pub fn quantile(figures: &mut [f64], share: f64) -> f64 {

@@ -5,18 +5,23 @@ use offheap::codec::Bytes;
 use offheap::{BlockId, BlockManager, DatasetId, Eviction, Origin, StorageLevel};
 
 use crate::MIB;
+use crate::compact::CompactLineItem;
 use crate::data::{Flight, LineItem, Table, row_count};
 use crate::encoding::{put, roomy_store};
 use crate::probe::{Probe, status_bytes};
 use crate::report::{Report, Unit};
 
 pub fn sizes(report: &mut Report<'_>) -> Result<()> {
-    if report.wants_any(&["size_objects"]) {
-        let flights = report.args.flights.as_ref().map(|_| (Probe::Flights, Flight::SUFFIX));
-        for (probe, suffix) in [(Probe::Lineitem, LineItem::SUFFIX)].into_iter().chain(flights) {
-            let [ours, objects] = probe.take()?;
-            report.add(&format!("size_objects{suffix}"), ours, objects, Unit::Cost("bytes/row"));
-        }
+    if !report.wants_any(&["size_objects"]) {
+        return Ok(());
+    }
+    const BYTES_A_ROW: Unit = Unit::Cost("bytes/row");
+    let [ours, objects, compact] = Probe::Lineitem.take()?;
+    report.add("size_objects", ours, objects, BYTES_A_ROW);
+    report.add("size_objects/compact", ours, compact, BYTES_A_ROW);
+    if report.args.flights.is_some() {
+        let [ours, objects] = Probe::Flights.take()?;
+        report.add(&format!("size_objects{}", Flight::SUFFIX), ours, objects, BYTES_A_ROW);
     }
     Ok(())
 }
@@ -29,15 +34,32 @@ pub fn churn(report: &mut Report<'_>) -> Result<()> {
     Ok(())
 }
 
-/// What one more copy of the rows adds to the process, in each form.
+/// What one more copy of the rows adds to the process: off-heap, and as structs.
 pub fn bytes_a_row<T: Table>(partitions: &[Vec<T>]) -> Result<[f64; 2]> {
     // The first copy fills whatever the allocator has kept, which would hide part of the second.
-    let (_first, store) = (std::hint::black_box(partitions.to_vec()), roomy_store()?);
+    leak(partitions.to_vec());
+    let store = roomy_store()?;
+    let ours = growth_a_row(partitions, || put(&store, partitions))?;
+    let objects = growth_a_row(partitions, || Ok(partitions.to_vec()))?;
+    leak(store);
+    Ok([ours, objects])
+}
+
+/// The same as [`bytes_a_row`], and then as compact structs.
+pub fn bytes_a_line_item(partitions: &[Vec<LineItem>]) -> Result<[f64; 3]> {
+    let [ours, objects] = bytes_a_row(partitions)?;
+    Ok([ours, objects, growth_a_row(partitions, || CompactLineItem::copy_of(partitions))?])
+}
+
+fn growth_a_row<T, C>(partitions: &[Vec<T>], copy: impl FnOnce() -> Result<C>) -> Result<f64> {
     let before = status_bytes("VmRSS:")?;
-    put(&store, partitions)?;
-    let with_rows = status_bytes("VmRSS:")?;
-    let _objects = std::hint::black_box(partitions.to_vec());
-    Ok([with_rows - before, status_bytes("VmRSS:")? - with_rows].map(|bytes| bytes / row_count(partitions)))
+    leak(copy()?);
+    Ok((status_bytes("VmRSS:")? - before) / row_count(partitions))
+}
+
+/// Keeps memory in use until the probe exits, since the next copy would otherwise reuse it without growing.
+fn leak<T>(value: T) {
+    std::mem::forget(std::hint::black_box(value));
 }
 
 /// Two threads put blocks of 100 B to 1/32 of the budget at the encoded levels, and remove a few. The peak

@@ -50,7 +50,7 @@ impl Probe {
     /// The new process's part: measures, and prints the reading.
     pub fn run(self, args: &Args) -> Result<()> {
         let reading = match self {
-            Self::Lineitem => json!(memory::bytes_a_row(&LineItem::generate(args.scale))?),
+            Self::Lineitem => json!(memory::bytes_a_line_item(&LineItem::generate(args.scale))?),
             Self::Flights => json!(memory::bytes_a_row(&Flight::read(args.flights.as_deref().context("no file")?)?)?),
             Self::Churn => json!(memory::peak_in_churn(args.scaled(512 * MIB))?),
             Self::OurOverhead => json!(small::our_overhead()?),

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use arrow_array::{Date32Array, Decimal64Array};
 
+use crate::compact::CompactLineItem;
 use crate::data::{LineItem, row_count};
 use crate::encoding::{ROWS_A_SECOND, put, roomy_store, sum_objects, sum_rows};
 use crate::measure::{race, timed};
@@ -21,7 +22,7 @@ fn sum_columns((shipdates, [discounts, quantities, prices]): &(Date32Array, [Dec
     rows.map(|(((&shipdate, &discount), &quantity), &price)| revenue(shipdate, discount, quantity, price)).sum()
 }
 
-pub fn scan(report: &mut Report<'_>, partitions: &[Vec<LineItem>]) -> Result<()> {
+pub fn scan(report: &mut Report<'_>, partitions: &[Vec<LineItem>], compact: &[Vec<CompactLineItem>]) -> Result<()> {
     if !report.wants_any(&["scan_q6"]) {
         return Ok(());
     }
@@ -33,7 +34,7 @@ pub fn scan(report: &mut Report<'_>, partitions: &[Vec<LineItem>]) -> Result<()>
         (shipdates, amounts.map(|amount| Decimal64Array::from_iter_values(rows.iter().map(amount))))
     };
     let columns: Vec<_> = partitions.iter().map(to_columns).collect();
-    let [ours, objects, arrow] = race(
+    let [ours, objects, compact, arrow] = race(
         report.args.rounds,
         [
             &mut || {
@@ -50,11 +51,17 @@ pub fn scan(report: &mut Report<'_>, partitions: &[Vec<LineItem>]) -> Result<()>
                     }))
                 })
             },
+            &mut || {
+                timed(|| {
+                    Ok(sum_objects(compact, |row| revenue(row.shipdate, row.discount, row.quantity, row.extendedprice)))
+                })
+            },
             &mut || timed(|| Ok(columns.iter().map(sum_columns).sum())),
         ],
     )?
     .map(|seconds| row_count(partitions) / seconds / 1e6);
     report.add("scan_q6_objects", ours, objects, ROWS_A_SECOND);
+    report.add("scan_q6_objects/compact", ours, compact, ROWS_A_SECOND);
     report.add("scan_q6_arrow", ours, arrow, ROWS_A_SECOND);
     Ok(())
 }

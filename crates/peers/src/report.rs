@@ -97,6 +97,8 @@ impl<'a> Report<'a> {
             return;
         }
         self.rows.sort_by_key(|row| TARGETS.iter().position(|(name, _)| row.name.starts_with(name)));
+        let has_arrow_rows =
+            self.rows.iter().any(|row| row.name.starts_with("from_arrow") || row.name.starts_with("to_arrow"));
         let mut table = comfy_table::Table::new();
         table.load_style(presets::ASCII_MARKDOWN).set_header(["name", "ours", "peer", "unit", "ratio", "aim"]);
         for Row { name, ours, peer, unit, ratio } in self.rows {
@@ -109,6 +111,9 @@ impl<'a> Report<'a> {
             table.column_mut(column).into_iter().for_each(|column| column.set_cell_alignment(CellAlignment::Right));
         }
         print(table);
+        if has_arrow_rows {
+            print("\nThe peer in from_arrow and to_arrow is the arrow-row crate.");
+        }
     }
 }
 
