@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Caches TPC-H lineitem with Spark's own serializer and with this one. The argument is the scale.
+# Caches TPC-H lineitem with Spark's own serializer, compressed and not, and with this one. The argument is the scale.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 crates/spark/build.sh

@@ -16,7 +16,10 @@ import org.apache.spark.sql.execution.columnar.DefaultCachedBatchSerializer;
 import org.apache.spark.sql.execution.columnar.InMemoryRelation$;
 import org.apache.spark.sql.types.*;
 
-/** {@code cache()} on a Parquet file of lineitem, with each serializer in turn, in one JVM. */
+/**
+ * {@code cache()} on a Parquet file of lineitem, with each serializer in turn, in one JVM. Spark's own runs both with
+ * and without compression: it compresses by default and ours does not, which is most of the difference in a fill.
+ */
 public final class Benchmark {
   private static final int ROUNDS = 3;
   private static final int PASSES = 5;
@@ -31,24 +34,30 @@ public final class Benchmark {
 
   public static void main(String[] arguments) {
     var spark = new Benchmark();
+    var uncompressed = new Benchmark();
     var ours = new Benchmark();
     for (int round = 0; round <= ROUNDS; round++) {
       // The first round warms the JVM up, and is not counted.
-      (round == 0 ? new Benchmark() : spark).run(DefaultCachedBatchSerializer.class, arguments[0]);
-      (round == 0 ? new Benchmark() : ours).run(OffheapSerializer.class, arguments[0]);
+      (round == 0 ? new Benchmark() : spark).run(DefaultCachedBatchSerializer.class, true, arguments[0]);
+      (round == 0 ? new Benchmark() : uncompressed).run(DefaultCachedBatchSerializer.class, false, arguments[0]);
+      (round == 0 ? new Benchmark() : ours).run(OffheapSerializer.class, true, arguments[0]);
     }
-    System.out.printf("%-24s%10s%10s%18s%n", "medians", "Spark", "offheap", "offheap / Spark");
+    System.out.printf("%-28s%10s%14s%10s%18s%25s%n",
+        "medians", "Spark", "uncompressed", "offheap", "offheap / Spark", "offheap / uncompressed");
     for (String name : spark.figures.keySet()) {
       double theirs = spark.median(name);
-      System.out.printf("%-24s%10.1f%10.1f%18.3f%n", name, theirs, ours.median(name), ours.median(name) / theirs);
+      double plain = uncompressed.median(name);
+      double offheap = ours.median(name);
+      System.out.printf("%-28s%10.1f%14.1f%10.1f%18.3f%25.3f%n",
+          name, theirs, plain, offheap, offheap / theirs, offheap / plain);
     }
   }
 
-  private void run(Class<?> serializer, String path) {
+  private void run(Class<?> serializer, boolean sparkCompresses, String path) {
     // Spark otherwise keeps the first serializer for the life of the JVM.
     InMemoryRelation$.MODULE$.clearSerializer();
     SparkSession spark = SparkSession.builder().config("spark.sql.cache.serializer", serializer.getName())
-        .getOrCreate();
+        .config("spark.sql.inMemoryColumnarStorage.compressed", sparkCompresses).getOrCreate();
     Dataset<Row> table = spark.read().parquet(path);
     table.createOrReplaceTempView("lineitem");
     time("all columns, no cache", () -> spark.sql(allColumns(table.schema())).collectAsList());
