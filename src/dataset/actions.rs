@@ -1,71 +1,14 @@
 //! Actions, which compute partitions in parallel on the current rayon pool.
 
-use std::cell::RefCell;
 use std::convert::Infallible;
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use rayon::prelude::*;
-
-use crate::store::inherited_fills;
 use crate::{BoxError, Error, Record};
 
 use super::cursor::Cursor;
 use super::handle::failed;
-use super::isolation::isolated;
-use super::{Dataset, with_stack};
-
-/// Datasets that need each other do so through actions in their closures, on any threads, and
-/// perhaps on new datasets each time round. What they all share is that the actions nest for ever.
-///
-/// Stolen actions nest too. So at this depth an action moves to a pool where there are none to steal.
-const ISOLATING_DEPTH: usize = 32;
-/// Only what goes on nesting there, so many times over, is a cycle.
-const MAX_NESTED_ACTIONS: usize = 4 * ISOLATING_DEPTH;
-
-#[derive(Clone, Default)]
-struct Nesting {
-    depth: usize,
-    /// Shared by all the actions inside the outermost, so that one finding ends them all.
-    is_cyclic: Arc<AtomicBool>,
-    /// This thread's pool was made for a fill, and no action has begun inside that.
-    is_in_isolated_fill: bool,
-}
-
-thread_local! {
-    /// That of the action whose task this thread is running.
-    static NESTING: RefCell<Option<Nesting>> = const { RefCell::new(None) };
-}
-
-pub(super) fn is_running() -> bool {
-    NESTING.with_borrow(Option::is_some)
-}
-
-/// Runs a fill where it steals no job that could need it. The fills of its ancestors share that pool.
-pub(super) fn isolate_fill<R: Send>(fill: impl FnOnce() -> R + Send) -> R {
-    match NESTING.with_borrow(Clone::clone).unwrap_or_default() {
-        Nesting { is_in_isolated_fill: true, .. } => fill(),
-        nesting => isolated(inheriting(Nesting { is_in_isolated_fill: true, ..nesting }), fill),
-    }
-}
-
-/// Makes a new pool's threads count as inside this thread's action and fills.
-fn inheriting(nesting: Nesting) -> impl Fn() + Send + Sync + 'static {
-    let inherit_fills = inherited_fills();
-    move || {
-        NESTING.set(Some(nesting.clone()));
-        inherit_fills();
-    }
-}
-
-struct Restore(Option<Nesting>);
-
-impl Drop for Restore {
-    fn drop(&mut self) {
-        NESTING.set(self.0.take());
-    }
-}
+use super::stack::with_stack;
+use super::{Dataset, nesting};
 
 impl<T: Record> Dataset<T> {
     /// The number of items.
@@ -179,21 +122,10 @@ impl<T: Record> Dataset<T> {
         partitions: Range<u32>,
         task: impl Fn(u32, Cursor<T>) -> Result<R, Error> + Sync,
     ) -> Result<Vec<R>, Error> {
-        let mut nesting = NESTING.with_borrow(Clone::clone).unwrap_or_default();
-        (nesting.depth, nesting.is_in_isolated_fill) = (nesting.depth + 1, false);
-        let run_one = |partition| {
-            let is_too_deep = nesting.depth > MAX_NESTED_ACTIONS;
-            if nesting.is_cyclic.fetch_or(is_too_deep, Ordering::Relaxed) || is_too_deep {
-                return Err(Error::Cycle { block: self.id().partition(partition) });
-            }
-            let _outer = Restore(NESTING.replace(Some(nesting.clone())));
-            with_stack(|| task(partition, self.node.open(partition)?))
-        };
-        let run_all = || partitions.into_par_iter().with_max_len(1).map(run_one).collect();
-        if nesting.depth.is_multiple_of(ISOLATING_DEPTH) {
-            isolated(inheriting(nesting.clone()), run_all)
-        } else {
-            run_all()
-        }
+        nesting::run_action(
+            partitions,
+            |partition| Error::Cycle { block: self.id().partition(partition) },
+            |partition| with_stack(|| task(partition, self.node.open(partition)?)),
+        )
     }
 }

@@ -9,7 +9,7 @@ use crate::store::{Fault, Source, note_progress};
 use crate::{Error, Record};
 
 use super::batch::Batch;
-use super::with_stack;
+use super::stack::with_stack;
 
 /// Batches of owned items are outside the budget, so they are small.
 pub(super) const BATCH_BYTES: usize = 64 << 10;

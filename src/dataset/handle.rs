@@ -8,10 +8,11 @@ use std::time::Duration;
 use crate::store::Fault;
 use crate::{BlockId, BlockManager, BoxError, DatasetId, Error, Record, StorageLevel};
 
-use super::actions;
 use super::batch::Batch;
 use super::cursor::Cursor;
-use super::node::{Header, Node, Step};
+use super::header::Header;
+use super::nesting;
+use super::node::{Node, Step};
 
 const COLLECTION_BATCH: usize = 4096;
 
@@ -202,7 +203,7 @@ impl<T: Record> Dataset<T> {
     pub fn unpersist_and_wait(&self) -> Result<(), Error> {
         let releases = self.release();
         while !releases.iter().all(|is_gone| is_gone()) {
-            if actions::is_running() || rayon::current_thread_index().is_some() {
+            if nesting::is_running() || rayon::current_thread_index().is_some() {
                 return Err(Error::StillRead { dataset: self.header().describe() });
             }
             std::thread::sleep(Duration::from_millis(1));

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use crate::{Placement, Record};
 
 use super::Dataset;
-use super::node::{AnyNode, Header};
+use super::header::Header;
+use super::node::AnyNode;
 
 /// Deeper branches are not indented further, so that the text stays linear in the lineage.
 const MAX_INDENT: usize = 32;

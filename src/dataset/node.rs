@@ -1,18 +1,19 @@
 //! One dataset in the graph, and getting one of its partitions: from the store, or from its step.
 
 use std::cell::Cell;
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::codec::{Digest, Records};
-use crate::store::{Fault, Recipe};
-use crate::{BlockId, BlockManager, DatasetId, Error, Origin, Reader, Record, StorageLevel};
+use crate::store::{Fault, Lineage, LineageFacts, Recipe};
+use crate::{BlockId, BlockManager, Error, Origin, Reader, Record, StorageLevel};
 
 use super::batch::Batch;
 use super::cursor::Cursor;
-use super::history::{History, Outcome};
-use super::runs::Runs;
-use super::{actions, with_stack};
+use super::header::Header;
+use super::history::Outcome;
+use super::nesting;
+use super::stack::with_stack;
 
 /// Past this many misses one inside another, persisted ancestors are filled from a work list.
 const MAX_NESTED_MISSES: usize = 32;
@@ -29,31 +30,6 @@ pub(super) struct Node<T: Record> {
     pub(super) header: Header,
     /// `None` only while it is dropped.
     step: Mutex<Option<Arc<Step<T>>>>,
-}
-
-/// The part of a dataset that does not depend on its item type.
-pub(super) struct Header {
-    pub(super) store: BlockManager,
-    pub(super) id: DatasetId,
-    pub(super) partitions: u32,
-    /// The longest chain of ancestors that it was built on.
-    pub(super) depth: usize,
-    /// With the store's report, once it is persisted or recomputed.
-    pub(super) enrolled: Once,
-    settings: Mutex<Settings>,
-}
-
-#[derive(Default)]
-pub(super) struct Settings {
-    pub(super) name: Option<String>,
-    /// Each reader holds a clone, so that unpersisting can wait for them.
-    pub(super) level: Option<Arc<StorageLevel>>,
-    pub(super) history: History,
-    pub(super) runs: Runs,
-    /// It descends from a non-repeatable dataset, so computing it twice may be an error too.
-    has_non_repeatable_input: bool,
-    /// Tests of whether what earlier unpersists removed is gone.
-    pub(super) releases: Vec<Arc<dyn Fn() -> bool + Send + Sync>>,
 }
 
 /// How partitions are computed.
@@ -91,37 +67,12 @@ impl<T: Record> Step<T> {
     }
 }
 
-impl Settings {
-    fn must_compute_once(&self) -> bool {
-        self.history.is_non_repeatable || self.has_non_repeatable_input
-    }
-}
-
-impl Header {
-    pub(super) fn settings(&self) -> MutexGuard<'_, Settings> {
-        self.settings.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// The dataset as errors name it.
-    pub(super) fn describe(&self) -> String {
-        self.settings().name.as_ref().map_or_else(|| self.id.to_string(), |name| format!("{} {name:?}", self.id))
-    }
-}
-
 impl<T: Record> Node<T> {
     pub(super) fn new(store: &BlockManager, partitions: u32, step: Step<T>) -> Arc<Self> {
         let depth = step.links.parents.iter().map(|parent| parent.header().depth + 1).max().unwrap_or(0);
         let has_non_repeatable_input =
             step.links.parents.iter().any(|parent| parent.header().settings().must_compute_once());
-        let settings = Mutex::new(Settings { has_non_repeatable_input, ..Settings::default() });
-        let header = Header {
-            store: store.clone(),
-            id: DatasetId::unique(),
-            partitions,
-            depth,
-            enrolled: Once::new(),
-            settings,
-        };
+        let header = Header::new(store, partitions, depth, has_non_repeatable_input);
         Arc::new(Self { header, step: Mutex::new(Some(Arc::new(step))) })
     }
 
@@ -164,7 +115,7 @@ impl<T: Record> Node<T> {
         let recipe = Recipe { level: **level, origin, patience, producer: Box::new(produce) };
         let read = || blocks.compute_if_missing(&id, recipe, true);
         let will_fill_once = must_compute_once && !self.header.store.is_stored_or_claimed(&id);
-        let reader = if will_fill_once { actions::isolate_fill(read) } else { read() };
+        let reader = if will_fill_once { nesting::isolate_fill(read) } else { read() };
         // A checkpoint meanwhile could not have reached a block that was still being filled.
         if is_non_repeatable && !self.header.settings().history.is_non_repeatable {
             self.header.store.make_recomputable(&self.header.id);
@@ -226,6 +177,24 @@ impl<T: Record> Node<T> {
             Ok(Some(batch))
         }))
     }
+
+    pub(super) fn enrol(self: &Arc<Self>) {
+        self.header.enrolled.call_once(|| self.header.store.enrol(self));
+    }
+
+    /// Adds the time since `opened`, and all that `cursor` takes, to the cost of recomputes.
+    fn timed(self: &Arc<Self>, mut cursor: Cursor<T>, opened: Instant) -> Cursor<T> {
+        self.enrol();
+        let node = Arc::clone(self);
+        let add_time_since = move |started: Instant| node.header.settings().runs.recompute_time += started.elapsed();
+        add_time_since(opened);
+        Cursor::new(move || {
+            let started = Instant::now();
+            let batch = cursor.take_batch();
+            add_time_since(started);
+            batch
+        })
+    }
 }
 
 /// Fills the missing persisted ancestors of a partition oldest first, so that each finds its input
@@ -261,6 +230,24 @@ impl<T: Record> AnyNode for Node<T> {
     fn fill(self: Arc<Self>, partition: u32) -> Result<bool, Error> {
         let Some(level) = self.header.settings().level.clone() else { return Ok(true) };
         Ok(self.read(partition, &level)?.placement().is_some())
+    }
+}
+
+impl<T: Record> Lineage for Node<T> {
+    fn facts(&self) -> LineageFacts {
+        let parents = self.links().parents.iter().map(|parent| parent.header().id.clone()).collect();
+        let settings = self.header.settings();
+        LineageFacts {
+            id: self.header.id.clone(),
+            name: settings.name.clone(),
+            partitions: self.header.partitions,
+            level: settings.level.as_deref().copied(),
+            parents,
+            computed: settings.runs.computed(),
+            passes: settings.runs.passes(),
+            recomputes: settings.runs.recomputes,
+            recompute_time: settings.runs.recompute_time,
+        }
     }
 }
 

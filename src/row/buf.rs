@@ -2,8 +2,9 @@ use std::fmt;
 
 use super::encode::{self, Datum};
 use super::layout::{self, Slot, read_u32};
-use super::table::{self, ChunkBuilder, ChunkCursor, HEADER};
-use super::value::CheckedValue;
+use super::sealed::Sealed;
+use super::table::{self, ChunkBuilder, ChunkCursor, HEADER, SpaceNeeded};
+use super::view::CheckedValue;
 use super::{Chunk, Layout, Row, RowError, Schema, ToRow, Value};
 
 /// One row in memory of its own. Its fixed-width fields can be set in place, as the running totals
@@ -71,6 +72,20 @@ impl RowBuf {
             None => out.fill(0),
         }
         Ok(())
+    }
+}
+
+impl Sealed for RowBuf {}
+
+impl ToRow for RowBuf {
+    #[inline]
+    fn append_to(
+        &self,
+        table: &mut ChunkBuilder<'_>,
+        schema: &Schema,
+        layout: Layout,
+    ) -> Result<Option<SpaceNeeded>, RowError> {
+        self.as_row().append_to(table, schema, layout)
     }
 }
 

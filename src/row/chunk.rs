@@ -8,11 +8,11 @@ use super::layout::padded;
 use super::sealed::Sealed;
 use super::table::{self, ChunkBuilder, ChunkCursor, HEADER, MAX_CHUNK_BYTES, SpaceNeeded};
 use super::typed::{self, RecordFields};
-use super::value::CheckedValues;
-use super::{Layout, Record, Row, RowBuf, RowError, Schema, Value, validate};
+use super::view::CheckedValues;
+use super::{Layout, Record, Row, RowError, Schema, Value, validate};
 
-/// Something that can be written as one row of a run-time schema: a [`Row`], a [`RowBuf`], or an
-/// array, slice or `Vec` of [`Value`]s.
+/// Something that can be written as one row of a run-time schema: a [`Row`], a [`RowBuf`](super::RowBuf),
+/// or an array, slice or `Vec` of [`Value`]s.
 pub trait ToRow: Sealed {
     /// Checks the row against `schema` and appends it, unless it needs more room.
     #[doc(hidden)]
@@ -77,7 +77,6 @@ macro_rules! to_row_through {
 }
 
 to_row_through! {
-    [] RowBuf => |row| row.as_row();
     [] Vec<Value<'_>> => |values| values.as_slice();
     [const N: usize] [Value<'_>; N] => |values| values.as_slice();
     [T: ToRow + ?Sized] &T => |row| (**row);

@@ -3,8 +3,6 @@
 //! Everything here is `const`, so that derived records and run-time schemas share one definition
 //! and a derived accessor compiles to a load at a constant offset.
 
-use super::table::{Format, Shape};
-
 /// The largest encoded row, a little under 2 GiB. Spark's sizes are signed 32-bit numbers.
 pub const MAX_ROW_BYTES: usize = (1 << 31) - (1 << 16);
 
@@ -88,14 +86,6 @@ impl Geometry {
     #[inline(always)]
     pub(crate) const fn first_variable_slot(self) -> usize {
         self.stride - 4 * self.variable
-    }
-
-    #[inline(always)]
-    pub(crate) const fn shape(self, layout: Layout) -> Shape {
-        match layout {
-            Layout::Compact => Shape { format: Format::Compact, stride: self.stride, slots: self.variable },
-            Layout::Spark => Shape::of_payloads(Format::Spark),
-        }
     }
 }
 
@@ -225,6 +215,21 @@ pub(crate) fn spark_range(bytes: &[u8], offset: usize, slot: Slot) -> std::ops::
         _ => (read_u32(bytes, offset + 4), read_u32(bytes, offset)),
     };
     start..start + len
+}
+
+/// The range of a field's value in a compact row. `first_end` is where the row's first variable-length value ends.
+#[inline(always)]
+pub(crate) fn compact_range(row: &[u8], place: &Place, first_end: u32) -> std::ops::Range<usize> {
+    match place.slot {
+        Slot::Variable => {
+            let end = match place.borrowed_end {
+                Some(_) => first_end as usize,
+                None => read_u32(row, place.compact - 4),
+            };
+            read_u32(row, place.compact)..end
+        }
+        slot => place.compact..place.compact + slot.compact_width(),
+    }
 }
 
 /// The bytes of element `index` of an array, or `None` if it is null.

@@ -18,40 +18,29 @@
 #[cfg(feature = "arrow")]
 mod arrow;
 mod buf;
-mod cell;
 mod chunk;
 mod copy;
-mod ddl;
 pub(crate) mod encode;
-mod error;
 mod key;
 pub(crate) mod layout;
 mod murmur;
-mod nested;
 mod scalar;
-mod schema;
 pub(crate) mod table;
 pub(crate) mod typed;
 mod types;
 pub(crate) mod validate;
-mod value;
 mod view;
 
 #[cfg(feature = "arrow")]
 pub use arrow::{ArrowConverter, ArrowRows};
 pub use buf::RowBuf;
-pub use cell::{Cell, FromCell};
 pub use chunk::{Chunk, ChunkWriter, RecordChunk, ToRow};
-pub use error::RowError;
 pub use key::{Key, KeyColumn, KeyColumns};
 pub use layout::{Layout, MAX_ROW_BYTES};
-pub use nested::{Array, Map};
 pub use scalar::{Date, Decimal, Interval, Timestamp, Variant, WideDecimal};
-pub use schema::{MAX_DEPTH, MAX_FIELDS, Schema, SchemaBuilder};
 pub use typed::{ListView, MapView, Record};
-pub use types::{DataType, Field};
-pub use value::Value;
-pub use view::Row;
+pub use types::{DataType, Field, MAX_DEPTH, MAX_FIELDS, RowError, Schema, SchemaBuilder};
+pub use view::{Array, Cell, FromCell, Map, Row, Value};
 
 /// Keeps this module's conversion traits closed, so that every encoder is one of ours.
 pub(crate) mod sealed {

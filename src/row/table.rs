@@ -9,7 +9,7 @@
 //! each other, so items are encoded straight into place with no size known beforehand.
 
 use super::RowError;
-use super::layout::{MAX_ROW_BYTES, read_u32, write_u32};
+use super::layout::{Geometry, Layout, MAX_ROW_BYTES, read_u32, write_u32};
 
 /// Item count (u32), format, flags, two zeros, stride (u32), and the slot before entry 0 (u32).
 pub(crate) const HEADER: usize = 16;
@@ -46,6 +46,16 @@ impl Shape {
     #[inline(always)]
     pub(crate) const fn of_payloads(format: Format) -> Self {
         Self { format, stride: 4, slots: 1 }
+    }
+}
+
+impl Geometry {
+    #[inline(always)]
+    pub(crate) const fn shape(self, layout: Layout) -> Shape {
+        match layout {
+            Layout::Compact => Shape { format: Format::Compact, stride: self.stride, slots: self.variable },
+            Layout::Spark => Shape::of_payloads(Format::Spark),
+        }
     }
 }
 
@@ -248,6 +258,15 @@ pub(crate) fn has_format(chunk: &[u8], format: Format) -> bool {
 #[inline(always)]
 pub(crate) fn entry_start(stride: usize, index: usize) -> usize {
     HEADER + index * stride
+}
+
+/// The bytes from compact row `index` to the chunk's end, and where in them the row's first variable-length value ends.
+/// That number is meaningless, and never used, if the schema has no variable-length field.
+#[inline(always)]
+pub(crate) fn compact_row(chunk: &[u8], stride: usize, index: usize) -> (&[u8], u32) {
+    let start = entry_start(stride, index);
+    let first_end = read_u32(chunk, start - 4).wrapping_sub(stride) as u32;
+    (&chunk[start..], first_end)
 }
 
 /// All the payload bytes of item `index`, whose entry must have a slot.

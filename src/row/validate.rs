@@ -75,12 +75,12 @@ pub(crate) fn frame(bytes: &[u8], shape: Shape) -> Result<(), Reason> {
 }
 
 fn compact_row<'a>(chunk: &[u8], index: usize, schema: &'a Schema) -> Result<bool, Fault<'a>> {
-    let row = super::Row::in_chunk(chunk, index, schema, Layout::Compact, false);
+    let (row, first_end) = table::compact_row(chunk, schema.geometry().stride, index);
     let mut all_utf8 = true;
-    for (cell, field) in row.cells().zip(schema.fields()) {
-        let checked = match cell.bytes() {
-            Some(bytes) => payload(bytes, field.data_type()),
-            None => null(field.is_nullable()),
+    for (field, place) in schema.fields().iter().zip(schema.places()) {
+        let checked = match is_null(row, place.index) {
+            true => null(field.is_nullable()),
+            false => payload(&row[layout::compact_range(row, place, first_end)], field.data_type()),
         };
         all_utf8 &= checked.map_err(|reason| Fault(Some(field), reason))?;
     }

@@ -5,8 +5,6 @@ use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use offheap::StorageLevel;
 use serde::{Deserialize, Serialize};
 
-use crate::input::{Decimals, Format};
-
 #[derive(Parser)]
 #[command(name = "offheap", version, about = "Tools for the offheap block store")]
 pub struct Cli {
@@ -123,6 +121,22 @@ pub enum Compression {
     None,
     Lz4,
     Zstd,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Parquet,
+    Arrow,
+    Csv,
+    Tsv,
+    Jsonl,
+}
+
+/// The mark before a number's fraction. The other mark may group its thousands, and so may a no-break space.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+pub enum Decimals {
+    Point,
+    Comma,
 }
 
 impl From<Layout> for offheap::row::Layout {

@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 use offheap::StorageLevel;
 
 use crate::job::Figures;
-use crate::report::milliseconds;
+use crate::text::milliseconds;
 
 const WIDTH: f64 = 900.0;
 const ROW: f64 = 30.0;

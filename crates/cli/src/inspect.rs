@@ -14,7 +14,7 @@ use offheap::checkpoint::{Checkpoint, CheckpointError, Checkpoints};
 use offheap::row::{ArrowConverter, Row, RowBuf};
 
 use crate::args::InspectArgs;
-use crate::report::{count, one_line};
+use crate::text::{count, one_line};
 
 /// Only a chunk at a time is used of it, and it has room for the largest.
 const BUDGET: usize = 8 << 30;

@@ -15,7 +15,8 @@ use crate::input::FileInput;
 use crate::job::{Input, Job, Message};
 use crate::lineitem::Lineitem;
 use crate::page;
-use crate::report::{Report, one_line};
+use crate::report::Report;
+use crate::text::one_line;
 
 /// The exit status that shells give a command ended by Ctrl-C.
 pub const INTERRUPTED: i32 = 130;

@@ -11,6 +11,7 @@ mod page;
 mod recommend;
 mod report;
 mod scan;
+mod text;
 mod tpch;
 mod worker;
 
@@ -29,7 +30,7 @@ fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("offheap: {}", report::one_line(&format!("{error:#}")));
+            eprintln!("offheap: {}", text::one_line(&format!("{error:#}")));
             ExitCode::FAILURE
         }
     }

@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 use html_escape::encode_text;
 
 use crate::chart;
-use crate::report::{HEADINGS, Report, cells, one_line};
+use crate::report::{HEADINGS, Report, cells};
+use crate::text::one_line;
 
 const HEAD: &str = r#"<!doctype html>
 <html lang="en">

@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 use offheap::StorageLevel;
 
 use crate::job::Figures;
-use crate::report::milliseconds;
+use crate::text::milliseconds;
 
 /// Scans, and then sizes, that are within this factor of the best count as equal to it.
 const TIE: f64 = 1.1;

@@ -5,7 +5,6 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
 use comfy_table::{CellAlignment, Table, presets};
-use indicatif::HumanCount;
 use offheap::StorageLevel;
 use offheap::row::Schema;
 use serde_json::json;
@@ -13,6 +12,7 @@ use serde_json::json;
 use crate::args::Layout;
 use crate::job::{Figures, Input, Job};
 use crate::recommend::{Recommendation, recommend};
+use crate::text::{count, milliseconds, one_line};
 
 pub const HEADINGS: [&str; 9] = ["level", "fill", "scan", "memory", "disk", "cached", "hits", "recomputes", "peak RSS"];
 
@@ -22,21 +22,6 @@ pub struct Report<'a> {
     /// The row count and each column's nulls, once any level has read them.
     contents: Option<(u64, Vec<u64>)>,
     pub levels: Vec<(StorageLevel, Result<Figures, String>)>,
-}
-
-/// Text from a file or its name, with nothing in it that a terminal would act on.
-pub fn one_line(text: &str) -> String {
-    text.chars()
-        .map(
-            |character| {
-                if character.is_control() { character.escape_default().collect() } else { String::from(character) }
-            },
-        )
-        .collect()
-}
-
-pub fn count(number: u64, one: &str, many: &str) -> String {
-    format!("{} {}", HumanCount(number), if number == 1 { one } else { many })
 }
 
 impl<'a> Report<'a> {
@@ -189,10 +174,6 @@ impl<'a> Report<'a> {
         let first = self.digests().next()?;
         self.digests().find(|other| other.1 != first.1).map(|other| [first, other])
     }
-}
-
-pub fn milliseconds(seconds: f64) -> String {
-    format!("{:.1} ms", seconds * 1000.0)
 }
 
 pub fn cells(figures: &Figures) -> Vec<String> {

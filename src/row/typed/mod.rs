@@ -5,15 +5,13 @@
 mod list;
 mod map;
 mod primitives;
-mod raw;
 mod record;
+mod support;
 mod tuple;
 
 pub use list::ListView;
 pub use map::MapView;
-pub use raw::RawView;
-pub(crate) use raw::view_in_chunk;
-pub use record::{
-    Element, NotNull, Record, RecordDatum, depth_around, holds_struct, schema_of, struct_len, write_struct,
-};
-pub(crate) use record::{RecordFields, allocation_size};
+pub(crate) use record::view_in_chunk;
+pub use record::{Element, NotNull, RawView, Record, RecordDatum, schema_of};
+pub(crate) use support::{RecordFields, allocation_size};
+pub use support::{depth_around, holds_struct, struct_len, write_struct};

@@ -1,8 +1,12 @@
-use crate::row::encode::{self, Datum, Fields, Sink};
-use crate::row::layout::{Geometry, Place, Slot};
-use crate::row::{Cell, DataType, Field, MAX_DEPTH, Schema};
+//! The [`Record`] trait, and [`RawView`], through which a record reads its columns. Each is defined in terms of the other.
 
-use super::RawView;
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+
+use crate::prefetch;
+use crate::row::encode::{Datum, Sink};
+use crate::row::layout::{Geometry, Layout, Place, Slot};
+use crate::row::{Cell, DataType, Field, Schema, table};
 
 /// A Rust type that is stored as a row, or as a field of one. Derive it for structs.
 ///
@@ -50,7 +54,7 @@ pub unsafe trait Record: Sized + Send + Sync + 'static {
     /// The columns of this type's rows.
     ///
     /// # Panics
-    /// The type is past [`MAX_DEPTH`] or [`MAX_FIELDS`](crate::row::MAX_FIELDS).
+    /// The type is past [`MAX_DEPTH`](crate::row::MAX_DEPTH) or [`MAX_FIELDS`](crate::row::MAX_FIELDS).
     fn schema() -> Schema {
         schema_of([Self::field("value")])
     }
@@ -166,58 +170,120 @@ impl<T: Record> Datum for RecordDatum<'_, T> {
     }
 }
 
-/// A view on its way into a chunk, as a whole row.
-pub(crate) struct RecordFields<'a, T: Record>(pub(crate) T::View<'a>);
-
-impl<T: Record> Fields for RecordFields<'_, T> {
-    #[inline(always)]
-    fn geometry(&self) -> Geometry {
-        const { Geometry::of(T::COLUMNS) }
-    }
-
-    #[inline(always)]
-    fn each(&self, sink: &mut impl Sink) {
-        T::write_columns(self.0, sink);
-    }
-}
-
-/// The payload length of a struct or tuple that is a field.
-#[inline]
-pub fn struct_len<T: Record>(view: T::View<'_>) -> usize {
-    encode::struct_len(&RecordFields::<T>(view))
-}
-
-/// Writes a struct or tuple that is a field.
-#[inline]
-pub fn write_struct<T: Record>(view: T::View<'_>, out: &mut [u8]) {
-    encode::write_struct(&RecordFields::<T>(view), out);
-}
-
-/// [`Record::holds`] of a struct or tuple.
-pub fn holds_struct<T: Record>(cell: Cell<'_>) -> bool {
-    T::holds_columns(cell.children())
-}
-
 /// The schema of a Rust type, which only a type past the limits lacks.
 pub fn schema_of(fields: impl IntoIterator<Item = Field>) -> Schema {
     Schema::new(fields).unwrap_or_else(|error| panic!("this type cannot be a record: {error}"))
 }
 
-/// [`Record::DEPTH`] of a type that contains types of these depths.
-pub const fn depth_around(mut depths: &[usize]) -> usize {
-    let mut deepest = 0;
-    while let [depth, rest @ ..] = depths {
-        if *depth > deepest {
-            deepest = *depth;
-        }
-        depths = rest;
-    }
-    assert!(deepest <= MAX_DEPTH, "this type nests too deeply to be a record");
-    deepest + 1
+const PAYLOADS_AHEAD: usize = 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Form {
+    Object,
+    Compact,
+    Spark,
 }
 
-/// What glibc's allocator takes for a request: an 8-byte header, 16-byte steps and 32 at least.
+/// A `T` as an object or as an encoded row: the inside of every derived view.
+///
+/// It is two scalars, so it travels in registers. A scan makes its views with a constant form, and
+/// the compiler then removes the other forms from each accessor.
+pub struct RawView<'a, T> {
+    start: NonNull<u8>,
+    form: Form,
+    borrow: PhantomData<InvariantRef<'a, T>>,
+}
+
+/// Invariant in `T`, because a subtype of `T` may be a different record.
+type InvariantRef<'a, T> = (&'a T, fn(T));
+
+impl<T> Clone for RawView<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for RawView<'_, T> {}
+
+// SAFETY: this is a `&T` or a `&[u8]`, and both are `Send` when `T` is `Sync`.
+unsafe impl<T: Sync> Send for RawView<'_, T> {}
+// SAFETY: as above.
+unsafe impl<T: Sync> Sync for RawView<'_, T> {}
+
+impl<'a, T> RawView<'a, T> {
+    /// Views an object.
+    #[inline(always)]
+    pub fn of_object(object: &'a T) -> Self {
+        Self { start: NonNull::from(object).cast(), form: Form::Object, borrow: PhantomData }
+    }
+
+    /// Views a nested struct.
+    ///
+    /// # Safety
+    /// `bytes` is a valid UnsafeRow of `T`'s schema, and its strings are UTF-8.
+    #[inline(always)]
+    pub unsafe fn of_struct(bytes: Option<&'a [u8]>) -> Self {
+        Self { start: NonNull::from(bytes.unwrap_or_default()).cast(), form: Form::Spark, borrow: PhantomData }
+    }
+
+    /// The object, if this views one.
+    #[inline(always)]
+    pub fn object(self) -> Option<&'a T> {
+        // SAFETY: this form is made only from a `&'a T`.
+        (self.form == Form::Object).then(|| unsafe { self.start.cast().as_ref() })
+    }
+
+    /// Reads a field of an encoded row.
+    ///
+    /// # Safety
+    /// This does not view an object, and `place` is that of one of `T`'s columns, of type `F`.
+    #[inline(always)]
+    pub unsafe fn field<F: Record>(self, place: Place) -> F::View<'a> {
+        // SAFETY: the row is valid for `T`'s schema. So its bitmap and slots exist, each slot of a
+        // value that is not null leads to bytes of the same chunk, and those are a valid `F`. Four
+        // bytes before a compact row lie the previous row's last slot or the header's stand-in.
+        unsafe {
+            if F::NULLABLE && self.start.add(place.index / 8).read() & (1 << (place.index % 8)) != 0 {
+                return F::read(None);
+            }
+            let slot_at =
+                |offset: isize| u32::from_le(self.start.offset(offset).cast::<u32>().read_unaligned()) as usize;
+            let (offset, len) = match (self.form, F::SLOT) {
+                (Form::Compact, Slot::Variable) => {
+                    let start = slot_at(place.compact as isize);
+                    let end = match place.borrowed_end {
+                        Some(stride) => slot_at(-4) - stride,
+                        None => slot_at(place.compact as isize - 4),
+                    };
+                    // Later rows have their values at lower addresses.
+                    prefetch::for_reading(self.start.as_ptr().wrapping_add(start).wrapping_sub(PAYLOADS_AHEAD));
+                    (start, end - start)
+                }
+                (Form::Compact, slot) => (place.compact, slot.compact_width()),
+                (_, Slot::Fixed(width)) => (place.spark, width as usize),
+                _ => (slot_at(place.spark as isize + 4), slot_at(place.spark as isize)),
+            };
+            F::read(Some(std::slice::from_raw_parts(self.start.add(offset).as_ptr(), len)))
+        }
+    }
+}
+
+/// Views row `index` of a chunk.
+///
+/// # Safety
+/// `chunk` is a valid chunk of `T`'s schema in `layout` with more than `index` rows, and its
+/// strings are UTF-8.
 #[inline(always)]
-pub(crate) fn allocation_size(bytes: usize) -> usize {
-    if bytes == 0 { 0 } else { (bytes + 8).next_multiple_of(16).max(32) }
+pub(crate) unsafe fn view_in_chunk<T: Record>(chunk: &[u8], layout: Layout, index: usize) -> T::View<'_> {
+    let stride = const { Geometry::of(T::COLUMNS) }.shape(layout).stride;
+    // SAFETY: the entry exists, and in the Spark layout it is a slot that leads to the row. The
+    // pointer comes from the whole chunk, so it may reach the row's payloads.
+    unsafe {
+        let entry = NonNull::from(chunk).cast::<u8>().add(table::entry_start(stride, index));
+        let (start, form) = match layout {
+            Layout::Compact => (entry, Form::Compact),
+            Layout::Spark => (entry.add(u32::from_le(entry.cast::<u32>().read_unaligned()) as usize), Form::Spark),
+        };
+        T::read_columns(RawView { start, form, borrow: PhantomData })
+    }
 }

@@ -8,10 +8,10 @@ use arrow_schema::{Schema, SchemaRef};
 use offheap::row::{ArrowConverter, ArrowRows};
 use serde::{Deserialize, Serialize};
 
-use crate::args::LevelsArgs;
+use crate::args::{Format, LevelsArgs};
 
 use super::outline::{self, Mark, Outline, Piece};
-use super::{Batches, Format, csv, ipc, json, parquet};
+use super::{Batches, choose_columns, csv, ipc, json, parquet};
 
 const MIN_PARTITIONS: u64 = 16;
 const PARTITION_BYTES: u64 = 16 << 20;
@@ -42,18 +42,6 @@ enum Reader {
 
 pub fn default_partitions(bytes: u64) -> u32 {
     (bytes / PARTITION_BYTES).clamp(MIN_PARTITIONS, 100_000) as u32
-}
-
-/// The numbers of the `wanted` columns, or of all if none is named.
-pub fn choose_columns(names: &[&str], wanted: &[String]) -> Result<Vec<usize>> {
-    if wanted.is_empty() {
-        return Ok((0..names.len()).collect());
-    }
-    let find = |wanted: &String| {
-        let found = names.iter().position(|name| name == wanted || *name == wanted.trim());
-        found.with_context(|| format!("there is no column `{wanted}`; the columns are {}", names.join(", ")))
-    };
-    wanted.iter().map(find).collect()
 }
 
 impl FileInput {

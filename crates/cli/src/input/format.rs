@@ -1,16 +1,8 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use clap::ValueEnum;
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Format {
-    Parquet,
-    Arrow,
-    Csv,
-    Tsv,
-    Jsonl,
-}
+use crate::args::Format;
 
 impl Format {
     pub(super) fn of(path: &Path) -> Result<Self> {

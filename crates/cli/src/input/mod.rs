@@ -1,5 +1,6 @@
 //! Files as partitions that can each be read again alone.
 
+mod columns;
 mod csv;
 mod file;
 mod format;
@@ -8,9 +9,8 @@ mod json;
 mod outline;
 mod parquet;
 
-pub use csv::Decimals;
-pub use file::{FileInput, choose_columns, default_partitions};
-pub use format::Format;
+pub use columns::choose_columns;
+pub use file::{FileInput, default_partitions};
 
 type Batches = Box<dyn Iterator<Item = Result<arrow_array::RecordBatch, arrow_schema::ArrowError>> + Send>;
 

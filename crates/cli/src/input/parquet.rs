@@ -8,8 +8,10 @@ use anyhow::{Context, Result};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
+use crate::args::Format;
+
 use super::outline::{Mark, Outline, Piece};
-use super::{BATCH_ROWS, Batches, Format};
+use super::{BATCH_ROWS, Batches};
 
 pub(super) fn outline(path: &Path, limit: u64) -> Result<Outline> {
     let reader = ParquetRecordBatchReaderBuilder::try_new(File::open(path)?)?;

@@ -3,7 +3,9 @@
 use anyhow::{Result, bail};
 use arrow_schema::DataType;
 
-use super::spelling::{Decimals, Notation, Spelling};
+use crate::args::Decimals;
+
+use super::spelling::{Notation, Spelling};
 
 /// No number or date is longer, so most text is passed over at once.
 const LONGEST_TYPED: usize = 64;

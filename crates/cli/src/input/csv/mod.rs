@@ -5,5 +5,4 @@ mod header;
 mod spelling;
 mod table;
 
-pub use spelling::Decimals;
 pub(super) use table::{Dialect, outline};

@@ -7,9 +7,10 @@ use arrow_array::types::{Date32Type, Float64Type, Int64Type};
 use arrow_cast::parse::{Parser, string_to_datetime};
 use arrow_schema::{DataType, TimeUnit};
 use chrono::{Datelike, NaiveDate, NaiveTime, Timelike, Utc};
-use clap::ValueEnum;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
+
+use crate::args::Decimals;
 
 const DATE_FORMATS: [&str; 14] = [
     "%Y-%m-%d",
@@ -30,13 +31,6 @@ const DATE_FORMATS: [&str; 14] = [
 /// What spreadsheets put between thousands. An ordinary space is left out, since telephone numbers have those.
 const NO_BREAK_SPACES: [char; 2] = ['\u{a0}', '\u{202f}'];
 const TIME_FORMATS: [&str; 5] = ["T%H:%M", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S %p"];
-
-/// The mark before a number's fraction. The other mark may group its thousands, and so may a no-break space.
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-pub enum Decimals {
-    Point,
-    Comma,
-}
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Notation {

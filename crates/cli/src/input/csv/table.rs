@@ -10,9 +10,9 @@ use csv::StringRecord;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use crate::args::LevelsArgs;
+use crate::args::{Format, LevelsArgs};
 use crate::input::outline::{Outline, Piece, TextMarks};
-use crate::input::{BATCH_ROWS, Batches, Format, choose_columns};
+use crate::input::{BATCH_ROWS, Batches, choose_columns};
 
 use super::column::Column;
 use super::header::{self, explain, filled_fields, line_of};

@@ -1,11 +1,13 @@
 use std::fmt;
 
+use crate::row::encode::Datum;
+use crate::row::layout::{Slot, bytes_at, map_arrays};
+use crate::row::scalar::{read_wide, wide_len, write_wide};
+use crate::row::types::Physical;
+use crate::row::{DataType, Date, Interval, RowError, Timestamp, Variant, validate};
+
 use self::sealed::Checked;
-use super::encode::Datum;
-use super::layout::{Slot, bytes_at, map_arrays};
-use super::scalar::{read_wide, wide_len, write_wide};
-use super::types::Physical;
-use super::{Array, DataType, Date, Interval, Map, Row, RowError, Timestamp, Value, Variant, validate};
+use super::{Array, Map, Row, Value};
 
 /// One field of a row or element of an array, still encoded.
 ///
@@ -20,7 +22,7 @@ pub struct Cell<'a> {
 
 impl<'a> Cell<'a> {
     #[inline(always)]
-    pub(super) fn new(data_type: &'a DataType, bytes: Option<&'a [u8]>, all_utf8: bool) -> Self {
+    pub(in crate::row) fn new(data_type: &'a DataType, bytes: Option<&'a [u8]>, all_utf8: bool) -> Self {
         Self { data_type, bytes, all_utf8 }
     }
 
@@ -98,7 +100,7 @@ impl<'a> Cell<'a> {
         arrays.into_iter().flatten().flat_map(Array::iter).chain(row.into_iter().flat_map(Row::cells))
     }
 
-    pub(super) fn is_all_utf8(self) -> bool {
+    pub(in crate::row) fn is_all_utf8(self) -> bool {
         self.all_utf8 || self.bytes.is_none_or(|bytes| validate::payload(bytes, self.data_type) == Ok(true))
     }
 
@@ -220,7 +222,7 @@ from_cell! {
     i16: DataType::Int16 => |_, bytes| i16::from_le_bytes(bytes_at(bytes, 0));
     i32: DataType::Int32 | DataType::Date | DataType::YearMonthInterval => |_, bytes| i32::from_le_bytes(bytes_at(bytes, 0));
     i64: DataType::Int64 | DataType::Timestamp | DataType::TimestampNtz | DataType::Time(_) | DataType::DayTimeInterval
-        | DataType::Decimal(..=super::scalar::MAX_NARROW_PRECISION, _) => |_, bytes| i64::from_le_bytes(bytes_at(bytes, 0));
+        | DataType::Decimal(..=crate::row::scalar::MAX_NARROW_PRECISION, _) => |_, bytes| i64::from_le_bytes(bytes_at(bytes, 0));
     i128: DataType::Decimal(..) => |cell, bytes| cell.unscaled(bytes);
     f32: DataType::Float32 => |_, bytes| f32::from_le_bytes(bytes_at(bytes, 0));
     f64: DataType::Float64 => |_, bytes| f64::from_le_bytes(bytes_at(bytes, 0));

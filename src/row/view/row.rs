@@ -1,9 +1,11 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use super::encode::{self, Fields, Sink};
-use super::layout::{self, Geometry, Place, Slot, read_u32};
-use super::{Cell, FromCell, Layout, RowError, Schema, Value, murmur, table, validate};
+use crate::row::encode::{self, Fields, Sink};
+use crate::row::layout::{self, Geometry, Place};
+use crate::row::{Layout, RowError, Schema, murmur, table, validate};
+
+use super::{Cell, FromCell, Value};
 
 /// A row of a run-time schema, read in place.
 #[derive(Clone, Copy)]
@@ -34,15 +36,18 @@ impl<'a> Row<'a> {
     }
 
     #[inline]
-    pub(super) fn in_chunk(chunk: &'a [u8], index: usize, schema: &'a Schema, layout: Layout, all_utf8: bool) -> Self {
+    pub(in crate::row) fn in_chunk(
+        chunk: &'a [u8],
+        index: usize,
+        schema: &'a Schema,
+        layout: Layout,
+        all_utf8: bool,
+    ) -> Self {
         match layout {
             Layout::Spark => Self::spark(table::payload(chunk, 4, index), schema, all_utf8),
             Layout::Compact => {
-                let stride = schema.geometry().stride;
-                let start = table::entry_start(stride, index);
-                // Meaningless, and never used, if the schema has no variable-length field.
-                let first_end = read_u32(chunk, start - 4).wrapping_sub(stride) as u32;
-                Self { schema, bytes: &chunk[start..], first_end, layout, all_utf8 }
+                let (bytes, first_end) = table::compact_row(chunk, schema.geometry().stride, index);
+                Self { schema, bytes, first_end, layout, all_utf8 }
             }
         }
     }
@@ -90,7 +95,7 @@ impl<'a> Row<'a> {
     /// The row as Spark's UnsafeRow: borrowed from the Spark layout, encoded from the compact one.
     ///
     /// # Errors
-    /// The UnsafeRow would be past [`MAX_ROW_BYTES`](super::MAX_ROW_BYTES).
+    /// The UnsafeRow would be past [`MAX_ROW_BYTES`](crate::row::MAX_ROW_BYTES).
     pub fn to_unsafe_row(self) -> Result<Cow<'a, [u8]>, RowError> {
         if self.layout == Layout::Spark {
             return Ok(Cow::Borrowed(self.bytes));
@@ -105,7 +110,7 @@ impl<'a> Row<'a> {
     }
 
     /// What `UnsafeRow.hashCode()` gives for this row. It hashes bytes, so `0.0` and `-0.0` differ;
-    /// to group or join, use [`KeyColumns`](super::KeyColumns).
+    /// to group or join, use [`KeyColumns`](crate::row::KeyColumns).
     ///
     /// # Errors
     /// As [`Row::to_unsafe_row`].
@@ -114,38 +119,31 @@ impl<'a> Row<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn is_null_at(self, place: &Place) -> bool {
+    pub(in crate::row) fn is_null_at(self, place: &Place) -> bool {
         layout::is_null(self.bytes, place.index)
     }
 
     /// The slot of a column that is `WIDTH` bytes wide. That of a null may hold anything.
     #[cfg(feature = "arrow")]
     #[inline(always)]
-    pub(super) fn fixed_at<const WIDTH: usize>(self, place: &Place) -> [u8; WIDTH] {
+    pub(in crate::row) fn fixed_at<const WIDTH: usize>(self, place: &Place) -> [u8; WIDTH] {
         layout::bytes_at(self.bytes, if self.layout == Layout::Compact { place.compact } else { place.spark })
     }
 
     #[inline(always)]
-    pub(super) fn bytes_at(self, place: &Place) -> Option<&'a [u8]> {
+    pub(in crate::row) fn bytes_at(self, place: &Place) -> Option<&'a [u8]> {
         if self.is_null_at(place) {
             return None;
         }
-        let range = match (self.layout, place.slot) {
-            (Layout::Spark, slot) => layout::spark_range(self.bytes, place.spark, slot),
-            (Layout::Compact, Slot::Variable) => {
-                let end = match place.borrowed_end {
-                    Some(_) => self.first_end as usize,
-                    None => read_u32(self.bytes, place.compact - 4),
-                };
-                read_u32(self.bytes, place.compact)..end
-            }
-            (Layout::Compact, slot) => place.compact..place.compact + slot.compact_width(),
+        let range = match self.layout {
+            Layout::Spark => layout::spark_range(self.bytes, place.spark, place.slot),
+            Layout::Compact => layout::compact_range(self.bytes, place, self.first_end),
         };
         Some(&self.bytes[range])
     }
 
     #[inline]
-    pub(super) fn is_all_utf8(self) -> bool {
+    pub(in crate::row) fn is_all_utf8(self) -> bool {
         self.all_utf8 || self.cells().all(Cell::is_all_utf8)
     }
 }

@@ -1,8 +1,10 @@
-use super::encode::{self, Datum, Fields, Sink};
-use super::layout::{Geometry, Slot, WIDE};
-use super::scalar::{fits_precision, wide_len, write_wide};
-use super::types::Physical;
-use super::{Cell, DataType, Date, Field, Interval, RowError, Schema, Timestamp, Variant};
+use crate::row::encode::{self, Datum, Fields, Sink};
+use crate::row::layout::{Geometry, Slot, WIDE};
+use crate::row::scalar::{fits_precision, wide_len, write_wide};
+use crate::row::types::Physical;
+use crate::row::{DataType, Date, Field, Interval, RowError, Schema, Timestamp, Variant};
+
+use super::Cell;
 
 /// A value for a column of a run-time schema.
 ///
@@ -118,7 +120,7 @@ impl Value<'_> {
 
     /// Checks that the value fits `field`, and says whether all its strings are UTF-8.
     #[inline]
-    pub(super) fn check_for(&self, field: &Field) -> Result<bool, RowError> {
+    pub(in crate::row) fn check_for(&self, field: &Field) -> Result<bool, RowError> {
         self.check(field.data_type(), field.is_nullable()).map_err(|reason| RowError::value(field.name(), reason))
     }
 
@@ -176,7 +178,7 @@ impl Value<'_> {
 }
 
 /// A value that has passed [`Value::check`] for this type.
-pub(super) struct CheckedValue<'a>(pub(super) &'a Value<'a>, pub(super) &'a DataType);
+pub(in crate::row) struct CheckedValue<'a>(pub(in crate::row) &'a Value<'a>, pub(in crate::row) &'a DataType);
 
 fn elements<'a>(
     values: impl ExactSizeIterator<Item = &'a Value<'a>>,
@@ -249,14 +251,14 @@ impl Datum for CheckedValue<'_> {
 }
 
 /// The values of a row, each checked against its column.
-pub(super) struct CheckedValues<'a> {
+pub(in crate::row) struct CheckedValues<'a> {
     values: &'a [Value<'a>],
     schema: &'a Schema,
 }
 
 impl<'a> CheckedValues<'a> {
     /// Also says whether all the strings are UTF-8.
-    pub(super) fn new(values: &'a [Value<'a>], schema: &'a Schema) -> Result<(Self, bool), RowError> {
+    pub(in crate::row) fn new(values: &'a [Value<'a>], schema: &'a Schema) -> Result<(Self, bool), RowError> {
         if values.len() != schema.fields().len() {
             return Err(RowError::ColumnCount { expected: schema.fields().len(), found: values.len() });
         }

@@ -1,4 +1,6 @@
-use super::{MAX_ROW_BYTES, Schema};
+use crate::row::MAX_ROW_BYTES;
+
+use super::Schema;
 
 /// Why a schema, value or run of bytes was refused.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

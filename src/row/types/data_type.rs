@@ -1,6 +1,7 @@
+use crate::row::layout::Slot;
+use crate::row::scalar::MAX_NARROW_PRECISION;
+
 use super::Schema;
-use super::layout::Slot;
-use super::scalar::MAX_NARROW_PRECISION;
 
 /// The type of a column: one of Spark SQL's. It prints and parses as Spark DDL.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -34,7 +35,7 @@ pub enum DataType {
     YearMonthInterval,
     /// `interval day to second` and its narrower spellings: microseconds, as an `i64`.
     DayTimeInterval,
-    /// `interval`: an [`Interval`](super::Interval).
+    /// `interval`: an [`Interval`](crate::row::Interval).
     CalendarInterval,
     /// `decimal(precision, scale)`: the unscaled value, of at most 38 digits.
     Decimal(u8, u8),
@@ -42,7 +43,7 @@ pub enum DataType {
     String,
     /// `binary`.
     Binary,
-    /// `variant`: a [`Variant`](super::Variant).
+    /// `variant`: a [`Variant`](crate::row::Variant).
     Variant,
     /// `array<T>`.
     Array {

@@ -2,8 +2,9 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use super::layout::{Geometry, Place, Placer, Slot};
-use super::scalar::MAX_PRECISION;
+use crate::row::layout::{Geometry, Place, Placer, Slot};
+use crate::row::scalar::MAX_PRECISION;
+
 use super::{DataType, Field, RowError};
 
 /// How many arrays, maps and structs may lie one inside another.
@@ -15,7 +16,7 @@ pub const MAX_FIELDS: usize = 1 << 18;
 /// The columns of a row. Cloning is cheap.
 ///
 /// A schema comes from [`Schema::builder`], from Spark DDL through [`str::parse`], or from
-/// [`Record::schema`](super::Record::schema). It prints as DDL.
+/// [`Record::schema`](crate::row::Record::schema). It prints as DDL.
 ///
 /// The DDL is a column list, such as `id bigint NOT NULL, tags map<string,int>`, without collations.
 #[derive(Clone)]

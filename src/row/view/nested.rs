@@ -2,8 +2,10 @@
 
 use std::fmt;
 
-use super::layout::{array_element, read_u64};
-use super::{Cell, DataType};
+use crate::row::DataType;
+use crate::row::layout::{array_element, read_u64};
+
+use super::Cell;
 
 /// An `array`, read in place.
 #[derive(Clone, Copy)]

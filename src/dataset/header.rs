@@ -1,0 +1,54 @@
+//! A dataset's identity and settings: the part of a graph node that does not depend on the item type.
+
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+
+use crate::{BlockManager, DatasetId, StorageLevel};
+
+use super::history::History;
+use super::runs::Runs;
+
+pub(super) struct Header {
+    pub(super) store: BlockManager,
+    pub(super) id: DatasetId,
+    pub(super) partitions: u32,
+    /// The longest chain of ancestors that it was built on.
+    pub(super) depth: usize,
+    /// With the store's report, once it is persisted or recomputed.
+    pub(super) enrolled: Once,
+    settings: Mutex<Settings>,
+}
+
+#[derive(Default)]
+pub(super) struct Settings {
+    pub(super) name: Option<String>,
+    /// Each reader holds a clone, so that unpersisting can wait for them.
+    pub(super) level: Option<Arc<StorageLevel>>,
+    pub(super) history: History,
+    pub(super) runs: Runs,
+    /// It descends from a non-repeatable dataset, so computing it twice may be an error too.
+    pub(super) has_non_repeatable_input: bool,
+    /// Tests of whether what earlier unpersists removed is gone.
+    pub(super) releases: Vec<Arc<dyn Fn() -> bool + Send + Sync>>,
+}
+
+impl Settings {
+    pub(super) fn must_compute_once(&self) -> bool {
+        self.history.is_non_repeatable || self.has_non_repeatable_input
+    }
+}
+
+impl Header {
+    pub(super) fn new(store: &BlockManager, partitions: u32, depth: usize, has_non_repeatable_input: bool) -> Self {
+        let settings = Mutex::new(Settings { has_non_repeatable_input, ..Settings::default() });
+        Self { store: store.clone(), id: DatasetId::unique(), partitions, depth, enrolled: Once::new(), settings }
+    }
+
+    pub(super) fn settings(&self) -> MutexGuard<'_, Settings> {
+        self.settings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The dataset as errors name it.
+    pub(super) fn describe(&self) -> String {
+        self.settings().name.as_ref().map_or_else(|| self.id.to_string(), |name| format!("{} {name:?}", self.id))
+    }
+}
