@@ -128,6 +128,7 @@ impl<T: Record> Dataset<T> {
     /// an action fails if one has no room. A checkpoint makes the dataset repeatable.
     pub fn non_repeatable(self) -> Self {
         self.header().settings().history.is_non_repeatable = true;
+        self.node.update_barrier();
         self
     }
 
@@ -135,6 +136,7 @@ impl<T: Record> Dataset<T> {
     /// them. Their order does not count. A persisted dataset always checks the number of rows.
     pub fn check_contents(self) -> Self {
         self.header().settings().history.checks_contents = true;
+        self.node.update_barrier();
         self
     }
 
@@ -175,6 +177,7 @@ impl<T: Record> Dataset<T> {
                 settings.level = Some(Arc::new(level));
                 settings.runs.restart();
                 drop(settings);
+                self.node.update_barrier();
                 self.node.enrol();
             }
             _ => {}
@@ -218,6 +221,7 @@ impl<T: Record> Dataset<T> {
         settings.runs.restart();
         let readers = settings.level.take().as_ref().map(Arc::downgrade).unwrap_or_default();
         drop(settings);
+        self.node.update_barrier();
         let blocks_are_gone = self.header().store.remove_dataset_watching(self.id());
         let mut settings = self.header().settings();
         settings.releases.push(Arc::new(move || readers.strong_count() == 0 && blocks_are_gone()));

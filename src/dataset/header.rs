@@ -6,6 +6,7 @@ use crate::{BlockManager, DatasetId, StorageLevel};
 
 use super::history::History;
 use super::runs::Runs;
+use super::shortcut::Barrier;
 
 pub(super) struct Header {
     pub(super) store: BlockManager,
@@ -25,6 +26,9 @@ pub(super) struct Settings {
     pub(super) level: Option<Arc<StorageLevel>>,
     pub(super) history: History,
     pub(super) runs: Runs,
+    pub(super) is_checkpointed: bool,
+    /// Held by a union for as long as it [must see every read](Settings::must_see_reads).
+    pub(super) barrier: Option<Barrier>,
     /// It descends from a non-repeatable dataset, so computing it twice may be an error too.
     pub(super) has_non_repeatable_input: bool,
     /// Tests of whether what earlier unpersists removed is gone.
@@ -32,6 +36,11 @@ pub(super) struct Settings {
 }
 
 impl Settings {
+    /// Whether a read does more here than run the step that the dataset was built with.
+    pub(super) fn must_see_reads(&self) -> bool {
+        self.level.is_some() || self.is_checkpointed || self.history.is_non_repeatable || self.history.checks_contents
+    }
+
     pub(super) fn must_compute_once(&self) -> bool {
         self.history.is_non_repeatable || self.has_non_repeatable_input
     }

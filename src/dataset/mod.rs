@@ -14,8 +14,10 @@ mod nesting;
 mod node;
 mod parents;
 mod runs;
+mod shortcut;
 mod stack;
 mod steps;
+mod union;
 
 pub use broadcast::Broadcast;
 pub use handle::Dataset;

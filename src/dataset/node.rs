@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 
 use crate::codec::{Digest, Records};
 use crate::store::{Fault, Lineage, LineageFacts, Recipe};
-use crate::{BlockId, BlockManager, Error, Origin, Reader, Record, StorageLevel};
+use crate::{BlockId, BlockManager, DatasetId, Error, Origin, Reader, Record, StorageLevel};
 
 use super::batch::Batch;
 use super::cursor::Cursor;
 use super::header::Header;
 use super::history::Outcome;
 use super::nesting;
+use super::shortcut::Shortcut;
 use super::stack::with_stack;
 
 /// Past this many misses one inside another, persisted ancestors are filled from a work list.
@@ -37,6 +38,8 @@ pub(super) struct Step<T: Record> {
     pub(super) links: Arc<Links>,
     /// It is given the partition's id, to name in errors, and its number.
     open: Box<dyn Fn(BlockId, u32) -> Result<Cursor<T>, Error> + Send + Sync>,
+    /// Only a union has one.
+    pub(super) shortcut: Option<Shortcut<Node<T>>>,
 }
 
 pub(super) struct Links {
@@ -49,6 +52,9 @@ pub(super) struct Links {
 pub(super) trait AnyNode: Send + Sync {
     fn header(&self) -> &Header;
     fn links(&self) -> Arc<Links>;
+    /// An ancestor and one of its partitions that `partition` is sure to read, if any is known. No dataset in between
+    /// is persisted.
+    fn first_input(&self, partition: u32) -> Option<(Arc<dyn AnyNode>, u32)>;
     /// Computes and stores a partition, and says whether it was kept.
     fn fill(self: Arc<Self>, partition: u32) -> Result<bool, Error>;
 }
@@ -63,6 +69,18 @@ impl<T: Record> Step<T> {
         Self {
             links: Arc::new(Links { label: label.into(), parents, first_input: Box::new(first_input) }),
             open: Box::new(open),
+            shortcut: None,
+        }
+    }
+
+    fn follow_shortcut(&self, partition: u32) -> Option<(Arc<Node<T>>, u32)> {
+        self.shortcut.as_ref()?.follow(partition)
+    }
+
+    fn open_partition(&self, dataset: &DatasetId, partition: u32) -> Result<Cursor<T>, Error> {
+        match self.follow_shortcut(partition) {
+            Some((ancestor, partition)) => ancestor.open(partition),
+            None => (self.open)(dataset.partition(partition), partition),
         }
     }
 }
@@ -78,11 +96,28 @@ impl<T: Record> Node<T> {
 
     /// Cuts the lineage. The ancestors go once no computation is using the old step.
     pub(super) fn replace_step(&self, step: Step<T>) {
+        self.header.settings().is_checkpointed = true;
+        self.update_barrier();
         let _old = self.step.lock().unwrap_or_else(PoisonError::into_inner).replace(Arc::new(step));
         let mut settings = self.header.settings();
         (settings.history.is_non_repeatable, settings.has_non_repeatable_input) = (false, false);
         drop(settings);
         self.header.store.make_recomputable(&self.header.id);
+    }
+
+    pub(super) fn shortcut(&self) -> Option<Shortcut<Self>> {
+        self.step().shortcut.clone()
+    }
+
+    /// Raises or lifts a union's barrier. Call it after changing a setting that `Settings::must_see_reads` depends on.
+    pub(super) fn update_barrier(&self) {
+        let shortcut = self.shortcut();
+        let mut settings = self.header.settings();
+        if !settings.must_see_reads() {
+            settings.barrier = None;
+        } else if settings.barrier.is_none() {
+            settings.barrier = shortcut.as_ref().map(Shortcut::barrier);
+        }
     }
 
     pub(super) fn open(self: &Arc<Self>, partition: u32) -> Result<Cursor<T>, Error> {
@@ -139,7 +174,7 @@ impl<T: Record> Node<T> {
         let outer = Restore(NESTED_MISSES.replace(NESTED_MISSES.get() + 1));
         // Not at every depth: if the ancestors do not stay, each level would try them all again.
         if outer.0 >= MAX_NESTED_MISSES && outer.0.is_power_of_two() {
-            fill_ancestors(self.links(), partition)?;
+            fill_ancestors(self.first_input(partition))?;
         }
         self.compute(partition, true)
     }
@@ -153,7 +188,7 @@ impl<T: Record> Node<T> {
             return Err(Error::NotRecomputable { dataset: self.header.describe(), partition });
         }
         let note_failure = move |node: &Self| node.header.settings().runs.fail(partition, repeat_started.is_some());
-        let opened = (self.step().open)(self.header.id.partition(partition), partition);
+        let opened = self.step().open_partition(&self.header.id, partition);
         let mut cursor = opened.inspect_err(|_| note_failure(self))?;
         if let Some(started) = repeat_started {
             cursor = self.timed(cursor, started);
@@ -199,10 +234,9 @@ impl<T: Record> Node<T> {
 
 /// Fills the missing persisted ancestors of a partition oldest first, so that each finds its input
 /// stored and none waits inside another.
-fn fill_ancestors(mut links: Arc<Links>, mut partition: u32) -> Result<(), Error> {
+fn fill_ancestors(mut next: Option<(Arc<dyn AnyNode>, u32)>) -> Result<(), Error> {
     let mut missing = Vec::new();
-    while let Some((parent, input)) = (links.first_input)(partition) {
-        let parent = Arc::clone(&links.parents[parent]);
+    while let Some((parent, input)) = next {
         let header = parent.header();
         if header.settings().level.is_some() {
             if header.store.status(&header.id.partition(input)).is_some() {
@@ -210,7 +244,7 @@ fn fill_ancestors(mut links: Arc<Links>, mut partition: u32) -> Result<(), Error
             }
             missing.push((Arc::clone(&parent), input));
         }
-        (links, partition) = (parent.links(), input);
+        next = parent.first_input(input);
     }
     while let Some((ancestor, partition)) = missing.pop()
         && ancestor.fill(partition)?
@@ -227,6 +261,15 @@ impl<T: Record> AnyNode for Node<T> {
         Arc::clone(&self.step().links)
     }
 
+    fn first_input(&self, partition: u32) -> Option<(Arc<dyn AnyNode>, u32)> {
+        let step = self.step();
+        if let Some((ancestor, input)) = step.follow_shortcut(partition) {
+            return Some((ancestor, input));
+        }
+        let (parent, input) = (step.links.first_input)(partition)?;
+        Some((Arc::clone(&step.links.parents[parent]), input))
+    }
+
     fn fill(self: Arc<Self>, partition: u32) -> Result<bool, Error> {
         let Some(level) = self.header.settings().level.clone() else { return Ok(true) };
         Ok(self.read(partition, &level)?.placement().is_some())
@@ -235,7 +278,9 @@ impl<T: Record> AnyNode for Node<T> {
 
 impl<T: Record> Lineage for Node<T> {
     fn facts(&self) -> LineageFacts {
-        let parents = self.links().parents.iter().map(|parent| parent.header().id.clone()).collect();
+        let mut parents: Vec<_> = self.links().parents.iter().map(|parent| parent.header().id.clone()).collect();
+        // A shortcut's target is read directly, so this dataset's recomputes explain the target's, as they do a parent's.
+        parents.extend(self.shortcut().and_then(|shortcut| shortcut.target()).map(|target| target.header.id.clone()));
         let settings = self.header.settings();
         LineageFacts {
             id: self.header.id.clone(),

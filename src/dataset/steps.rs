@@ -61,23 +61,6 @@ impl<T: Record> Dataset<T> {
         })
     }
 
-    /// This dataset's partitions, and then those of `other`.
-    ///
-    /// # Panics
-    /// There would be more than `u32::MAX` partitions.
-    pub fn union(&self, other: &Self) -> Self {
-        let (sides, first_count) = ([Arc::clone(&self.node), Arc::clone(&other.node)], self.partitions());
-        let partitions = first_count.checked_add(other.partitions()).expect("too many partitions");
-        let input = move |partition: u32| partition.checked_sub(first_count).map_or((0, partition), |rest| (1, rest));
-        let parents = sides.iter().map(|side| Arc::clone(side) as _).collect();
-        let open = move |_, partition| sides[input(partition).0].open(input(partition).1);
-        Self::new(
-            &self.header().store,
-            partitions,
-            Step::new("union", parents, move |partition| Some(input(partition)), open),
-        )
-    }
-
     /// The same items in the same order, in no more than `partitions` partitions (and one at least).
     /// Each joins a run of this dataset's.
     pub fn coalesce(&self, partitions: u32) -> Self {
