@@ -1,6 +1,9 @@
+use std::borrow::Borrow;
 use std::fmt;
-use std::hash::{Hash, Hasher};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::row::layout::{Geometry, Place, Placer, Slot};
 use crate::row::scalar::MAX_PRECISION;
@@ -19,6 +22,9 @@ pub const MAX_FIELDS: usize = 1 << 18;
 /// [`Record::schema`](crate::row::Record::schema). It prints as DDL.
 ///
 /// The DDL is a column list, such as `id bigint NOT NULL, tags map<string,int>`, without collations.
+///
+/// Hashing takes constant time. So does comparing, except that the first comparison of two equal schemas that were
+/// built separately reads their fields.
 #[derive(Clone)]
 pub struct Schema(Arc<Inner>);
 
@@ -27,6 +33,50 @@ struct Inner {
     places: Vec<Place>,
     geometry: Geometry,
     extent: Extent,
+    /// The hash of `fields`.
+    hash: u64,
+    identity: Identity,
+}
+
+/// A number that two schemas share only if they are equal. Unchecked reads rely on that.
+///
+/// Each schema starts with a number of its own, and changes it only for that of a schema whose fields it has been
+/// found to equal. So whoever has ever held a number equals its first owner, and even a stale load is safe.
+///
+/// The atomic is behind `dyn` so that Clippy's `mutable_key_type` does not warn users who key a map by `Schema`.
+struct Identity(Box<dyn Borrow<AtomicU64> + Send + Sync + UnwindSafe + RefUnwindSafe>);
+
+impl Identity {
+    fn unique() -> Self {
+        // At one schema a nanosecond, this would wrap after five centuries.
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(Box::new(AtomicU64::new(NEXT.fetch_add(1, Ordering::Relaxed))))
+    }
+
+    fn number(&self) -> &AtomicU64 {
+        (*self.0).borrow()
+    }
+}
+
+impl Inner {
+    /// Compares two schemas. If their fields prove equal, both take the lower identity, which is all that the next
+    /// comparison has to read.
+    fn equals(&self, other: &Self) -> bool {
+        if self.hash != other.hash {
+            return false;
+        }
+        let identities = [self.identity.number(), other.identity.number()];
+        let [ours, theirs] = identities.map(|identity| identity.load(Ordering::Relaxed));
+        if ours != theirs {
+            if self.fields != other.fields {
+                return false;
+            }
+            for identity in identities {
+                identity.fetch_min(ours.min(theirs), Ordering::Relaxed);
+            }
+        }
+        true
+    }
 }
 
 /// Kept with each schema, so that checking the limits never walks a nested struct again.
@@ -57,7 +107,10 @@ impl Schema {
         let geometry = Geometry::of(&slots);
         let mut placer = Placer::new(geometry);
         let places = slots.iter().map(|&slot| placer.next(slot)).collect();
-        Ok(Self(Arc::new(Inner { fields, places, geometry, extent })))
+        let mut hasher = DefaultHasher::new();
+        fields.hash(&mut hasher);
+        let (hash, identity) = (hasher.finish(), Identity::unique());
+        Ok(Self(Arc::new(Inner { fields, places, geometry, extent, hash, identity })))
     }
 
     /// The columns, in order.
@@ -144,7 +197,7 @@ impl Extent {
 impl PartialEq for Schema {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0) || self.fields() == other.fields()
+        Arc::ptr_eq(&self.0, &other.0) || self.0.equals(&other.0)
     }
 }
 
@@ -152,7 +205,7 @@ impl Eq for Schema {}
 
 impl Hash for Schema {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.fields().hash(state);
+        state.write_u64(self.0.hash);
     }
 }
 
@@ -188,5 +241,47 @@ impl SchemaBuilder {
     /// As [`Schema::new`].
     pub fn build(self) -> Result<Schema, RowError> {
         Schema::new(self.fields)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    fn schema(ddl: &str) -> Schema {
+        ddl.parse().unwrap()
+    }
+
+    fn inner(schema: &mut Schema) -> &mut Inner {
+        Arc::get_mut(&mut schema.0).unwrap()
+    }
+
+    #[test]
+    fn equal_schemas_read_their_fields_once_and_hashing_never_does() {
+        let [oldest, mut second, mut third] = [(); 3].map(|()| schema("a int, b struct<c:string>"));
+        assert!(second == oldest && second == third);
+        // Any further look at the fields would now find a difference.
+        inner(&mut second).fields.clear();
+        inner(&mut third).fields.pop();
+        assert!(oldest == second && second == third && third == oldest);
+        assert_eq!(HashSet::from([oldest, second, third]).len(), 1);
+    }
+
+    #[test]
+    fn unequal_schemas_differ_in_their_hashes_and_stay_unequal_if_those_collide() {
+        let ddl =
+            ["", "a int", "b int", "a int NOT NULL", "a date", "a int, a int", "a struct<b:int>", "a struct<c:int>"];
+        let mut schemas: Vec<Schema> = ddl.iter().chain(&ddl).map(|ddl| schema(ddl)).collect();
+        assert_eq!(schemas.iter().map(|schema| schema.0.hash).collect::<HashSet<_>>().len(), ddl.len());
+        schemas.iter_mut().for_each(|schema| inner(schema).hash = 0);
+        let compare_all = || {
+            for (i, j) in (0..schemas.len()).flat_map(|i| (0..schemas.len()).rev().map(move |j| (i, j))) {
+                assert_eq!(schemas[i] == schemas[j], i % ddl.len() == j % ddl.len());
+            }
+        };
+        std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(compare_all))));
+        compare_all();
     }
 }
