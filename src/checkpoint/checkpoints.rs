@@ -1,3 +1,5 @@
+//! Lists, opens, deletes and cleans up checkpoints, in the same way on any `Target`.
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, Read};
@@ -15,6 +17,21 @@ use super::{CheckpointError, Generation, PartitionSize};
 const MANIFEST: &str = "manifest";
 
 /// A place that keeps checkpoints by name. Give it to [`Builder::checkpoints`](crate::Builder::checkpoints).
+///
+/// ```
+/// use offheap::checkpoint::Checkpoints;
+/// use offheap::{BlockManager, Dataset};
+///
+/// let folder = tempfile::tempdir()?;
+/// let checkpoints = Checkpoints::directory(folder.path());
+/// let store = BlockManager::builder().memory(8 << 20).checkpoints(checkpoints.clone()).build()?;
+/// Dataset::from_collection(&store, 2, 0..10_i64).checkpoint("numbers")?;
+///
+/// assert_eq!(checkpoints.list()?, ["numbers"]);
+/// assert_eq!(checkpoints.open("numbers")?.partitions()[0].rows, 5);
+/// assert!(checkpoints.delete("numbers")?);
+/// # Ok::<(), offheap::BoxError>(())
+/// ```
 #[derive(Clone)]
 pub struct Checkpoints {
     pub(super) target: Arc<dyn Target>,
@@ -63,7 +80,8 @@ impl Checkpoints {
     pub fn open(&self, name: &str) -> Result<Checkpoint, CheckpointError> {
         let mut manifest = self.read_manifest(name)?;
         loop {
-            // A replacement may delete the files until they are held, so the manifest must name them after that.
+            // Until this process holds the generation, a replacement may delete its files. So take hold of it, and
+            // then check that the manifest still names it.
             let generation = Generation::of(self, name, manifest.generation);
             manifest = self.read_manifest(name)?;
             if manifest.generation == generation.number {
@@ -73,7 +91,7 @@ impl Checkpoints {
     }
 
     fn read_manifest(&self, name: &str) -> Result<Manifest, CheckpointError> {
-        let (key, mut bytes) = (Self::manifest_key(checked(name)?), Vec::new());
+        let (key, mut bytes) = (Self::manifest_key(valid_name(name)?), Vec::new());
         let read = self.target.open(&key).and_then(|file| file.take(MAX_MANIFEST_BYTES).read_to_end(&mut bytes));
         read.map_err(|cause| match cause.kind() {
             io::ErrorKind::NotFound => CheckpointError::NotFound { location: self.target.locate(name) },
@@ -83,12 +101,12 @@ impl Checkpoints {
         Manifest::parse(&bytes).map_err(damaged)
     }
 
-    /// Deletes a checkpoint, and says whether there was one. Datasets of this process that read it go
-    /// on working, and its files go when they do. If its manifest is damaged, its files are left for
-    /// [`Checkpoints::clean_up`].
+    /// Deletes a checkpoint, and returns whether there was one. Datasets of this process that read it keep working,
+    /// and its files are deleted when the last of them is dropped. If its manifest is damaged, its files are left
+    /// for [`Checkpoints::clean_up`].
     ///
     /// # Errors
-    /// The target refused.
+    /// The target fails, or refuses access.
     pub fn delete(&self, name: &str) -> Result<bool, CheckpointError> {
         let checkpoint = match self.open(name) {
             Err(CheckpointError::NotFound { .. }) => return Ok(false),
@@ -102,15 +120,15 @@ impl Checkpoints {
 
     /// Deletes what interrupted writes left, and returns the number of files.
     ///
-    /// Another process's write in progress looks the same, so only writes that have been still for
-    /// `older_than` go. Committed checkpoints, damaged ones, this process's own writes and foreign
-    /// files are never touched.
+    /// Another process's write in progress looks like an interrupted one, so a write is deleted only if none of its
+    /// files has changed for `older_than`. Committed checkpoints, damaged ones, this process's own writes and
+    /// unrelated files are never touched.
     ///
-    /// In a directory, a live write that is taken for dead fails, and leaves the checkpoint before it
-    /// whole. An object store has no such guard, so there `older_than` must exceed a writer's longest pause.
+    /// In a directory, a live write that is mistaken for an interrupted one fails, and the previous checkpoint
+    /// stays intact. An object store has no such guard, so there `older_than` must exceed a writer's longest pause.
     ///
     /// # Errors
-    /// The target refused.
+    /// The target fails, or refuses access.
     pub fn clean_up(&self, older_than: Duration) -> Result<usize, CheckpointError> {
         let mut deleted = 0;
         for name in self.names()? {
@@ -121,10 +139,11 @@ impl Checkpoints {
                     .for_each(|number| writes.entry(number).or_default().push((format!("{name}/{file}"), written)));
             }
             writes.retain(|&number, files| {
-                let is_still = files.iter().all(|(_, written)| written.elapsed().unwrap_or_default() >= older_than);
-                is_still && !Generation::is_in_use(self.target.locate(&name), number)
+                let is_idle = files.iter().all(|(_, written)| written.elapsed().unwrap_or_default() >= older_than);
+                is_idle && !Generation::is_in_use(self.target.locate(&name), number)
             });
-            // Without its marker a write cannot commit, so the manifest that is read next is its last word.
+            // A write cannot commit without its marker. So once the markers are deleted, the manifest shows for
+            // good which of these writes committed.
             let markers =
                 writes.values_mut().flat_map(|files| files.extract_if(.., |(key, _)| Generation::is_marker(key)));
             deleted += self.delete_files(&name, markers)?;
@@ -152,7 +171,7 @@ impl Checkpoints {
     }
 
     pub(crate) fn start(&self, name: &str) -> Result<Arc<Generation>, CheckpointError> {
-        Generation::start(self, checked(name)?)
+        Generation::start(self, valid_name(name)?)
     }
 
     pub(crate) fn locate(&self, name: &str) -> String {
@@ -165,7 +184,7 @@ impl Checkpoints {
 
     fn names(&self) -> Result<Vec<String>, CheckpointError> {
         let mut names = self.target.names().map_err(|cause| self.target.failure("", cause))?;
-        names.retain(|name| checked(name).is_ok());
+        names.retain(|name| valid_name(name).is_ok());
         names.sort();
         Ok(names)
     }
@@ -175,7 +194,7 @@ impl Checkpoints {
     }
 }
 
-fn checked(name: &str) -> Result<&str, CheckpointError> {
+fn valid_name(name: &str) -> Result<&str, CheckpointError> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
     let is_valid = is_plain && (1..=200).contains(&name.len()) && !name.starts_with('.');
     if is_valid { Ok(name) } else { Err(CheckpointError::Name { name: name.to_owned() }) }
@@ -184,7 +203,7 @@ fn checked(name: &str) -> Result<&str, CheckpointError> {
 /// A committed checkpoint. [`BlockManager::read_checkpoint`](crate::BlockManager::read_checkpoint)
 /// reads its rows without their Rust type.
 ///
-/// While it lives its files stay, even if this process replaces or deletes the checkpoint.
+/// Its files are kept while this value lives, even if this process replaces or deletes the checkpoint.
 #[derive(Clone)]
 pub struct Checkpoint {
     pub(crate) generation: Arc<Generation>,

@@ -10,7 +10,8 @@ use super::target::{Target, Upload};
 pub(super) struct Directory(PathBuf);
 
 impl Directory {
-    /// Links are resolved, so that two paths to one folder know of each other's readers.
+    /// Symbolic links are resolved, so that the generations in use are tracked under one path however the folder is
+    /// named.
     pub(super) fn at(path: &Path) -> Self {
         // The working directory may change. Only an empty path has no absolute form.
         let path = std::path::absolute(Path::new(".").join(path)).unwrap_or_default();
@@ -30,18 +31,18 @@ impl Target for Directory {
 
     fn create(&self, key: &str) -> io::Result<Box<dyn Upload>> {
         let create = || create_folder(&self.folder_of(key)).and_then(|()| File::create(self.0.join(key)));
-        // Another's clean-up may remove the folder while it is still empty.
+        // A concurrent `clean_up` may remove the folder while it is still empty.
         let file = create().or_else(|error| if error.kind() == ErrorKind::NotFound { create() } else { Err(error) })?;
         Ok(Box::new(BufWriter::new(file)))
     }
 
     fn commit(&self, key: &str, temporary: &str, bytes: &[u8]) -> io::Result<()> {
-        // It is not created again: a clean-up that has deleted it has thereby stopped this commit.
+        // The marker is opened, not created: if `clean_up` has deleted it, this commit must fail.
         let mut file = File::options().write(true).open(self.0.join(temporary))?;
         file.write_all(bytes)?;
         file.sync_all()?;
         sync_folder(&self.folder_of(key))?;
-        // Whoever made the folder may have died before syncing this.
+        // The process that created the checkpoint's folder may have died before syncing its parent.
         sync_folder(&self.0)?;
         fs::rename(self.0.join(temporary), self.0.join(key))?;
         sync_folder(&self.folder_of(key))
@@ -76,7 +77,7 @@ impl Upload for BufWriter<File> {
     }
 }
 
-/// As `create_dir_all`, but each new folder's own entry is durable.
+/// Like `create_dir_all`, but syncs the parent of each new folder.
 fn create_folder(folder: &Path) -> io::Result<()> {
     let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
     create_folder(parent)?;
@@ -97,7 +98,8 @@ fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// A folder's entries. Ours have UTF-8 names, and others may delete theirs meanwhile.
+/// A folder's entries, without those that are deleted during the listing, and without names that are not UTF-8,
+/// which no checkpoint has.
 fn entries(folder: &Path) -> io::Result<Vec<(String, fs::Metadata)>> {
     let mut found = Vec::new();
     for entry in unless_missing(fs::read_dir(folder))?.into_iter().flatten() {

@@ -1,3 +1,5 @@
+//! The error type of checkpoint operations.
+
 use std::io;
 use std::sync::Arc;
 

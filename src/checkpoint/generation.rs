@@ -31,7 +31,7 @@ pub(crate) struct Generation {
     checkpoints: Checkpoints,
     pub(crate) name: String,
     pub(super) number: u64,
-    /// No manifest names it, so its files go when this process has finished with them.
+    /// No manifest names this generation, so its files are deleted when it is dropped.
     is_orphan: AtomicBool,
 }
 
@@ -59,7 +59,7 @@ impl Generation {
         Ok(generation)
     }
 
-    /// The generation that a file is of, if it is one of ours.
+    /// The generation number in a file's name, or `None` if it is not a checkpoint's file.
     pub(super) fn number_of(file: &str) -> Option<u64> {
         let (digits, rest) = file.split_at_checked(16)?;
         let partition = rest.strip_prefix('-').and_then(|rest| rest.strip_suffix(PART)?.parse::<u32>().ok());
@@ -74,7 +74,8 @@ impl Generation {
         in_use().contains_key(&(location, number))
     }
 
-    /// The seed of a partition's checksums, which no other file's bytes pass.
+    /// The seed of a partition's checksums. It differs from file to file, so a file that is swapped for another
+    /// fails them.
     pub(crate) fn seed(&self, partition: u32) -> u64 {
         self.number.wrapping_add(partition.into())
     }
@@ -101,7 +102,7 @@ impl Generation {
         }
     }
 
-    /// Makes this the checkpoint of its name, and lets go of the one before.
+    /// Makes this generation the current checkpoint of its name, and marks the previous one for deletion.
     pub(crate) fn commit(
         self: Arc<Self>,
         schema: Schema,
@@ -115,7 +116,8 @@ impl Generation {
         }
         let (previous, manifest) =
             (self.checkpoints.open(&self.name), Manifest { generation: self.number, partitions, schema });
-        // A commit that fails may still have landed, so from here on only a clean-up may judge the files.
+        // A commit that reports an error may still have taken effect, so from here on only `clean_up` may delete
+        // the files.
         self.is_orphan.store(false, Ordering::SeqCst);
         target
             .commit(&key, &self.pending_key(), manifest.to_text().as_bytes())
@@ -148,7 +150,7 @@ impl Generation {
 impl Drop for Generation {
     fn drop(&mut self) {
         if *self.is_orphan.get_mut() {
-            // What resists is left for a clean-up.
+            // Files that cannot be deleted now are left for `clean_up`.
             let _ = self.keys().and_then(|keys| self.checkpoints.target.delete(&keys));
         }
         let (key, mut in_use) = ((self.checkpoints.target.locate(&self.name), self.number), in_use());

@@ -1,4 +1,5 @@
-//! The file whose presence makes a checkpoint. `docs/formats.md` has the layout.
+//! A checkpoint's manifest, which lists its partitions and schema. Writing it commits the checkpoint.
+//! `docs/formats.md` has the layout.
 
 use twox_hash::XxHash3_64;
 

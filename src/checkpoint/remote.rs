@@ -39,7 +39,7 @@ pub(super) fn open(
     options: impl IntoIterator<Item = (impl AsRef<str>, impl Into<String>)>,
 ) -> Result<Checkpoints, Box<dyn Error>> {
     let url = Url::parse(url)?;
-    // The crate's own local store does not sync.
+    // The local file store of `object_store` does not sync, so use our own.
     if url.scheme() == "file" {
         return Ok(Checkpoints::directory(url.to_file_path().map_err(|()| "a file URL must have no host")?));
     }
@@ -75,7 +75,7 @@ impl Target for Remote {
     fn commit(&self, key: &str, temporary: &str, bytes: &[u8]) -> io::Result<()> {
         let (store, key, bytes) = (Arc::clone(&self.store), Path::from(key), bytes.to_vec());
         run(async move { Ok(store.put(&key, bytes.into()).await?) })?;
-        // The checkpoint stands whether or not its marker goes.
+        // The checkpoint is committed even if deleting its marker fails.
         let _ = self.delete(&[temporary.to_owned()]);
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! What checkpoints need of the place that keeps them. A key is `name/file`.
+//! The storage interface of checkpoints, which `directory` and `remote` implement. A key is `name/file`.
 
 use std::io::{self, Read, Write};
 use std::sync::Arc;
@@ -12,8 +12,8 @@ pub(super) trait Target: Send + Sync {
 
     fn create(&self, key: &str) -> io::Result<Box<dyn Upload>>;
 
-    /// Replaces `key` at one stroke, durably, and only once the files beside it are durable too.
-    /// `temporary` is a key beside it that exists, and is gone afterwards.
+    /// Replaces `key` with `bytes` atomically and durably, and only once the other files of its name are durable
+    /// too. `temporary` is an existing key of the same name, which the commit removes.
     fn commit(&self, key: &str, temporary: &str, bytes: &[u8]) -> io::Result<()>;
 
     fn open(&self, key: &str) -> io::Result<Box<dyn Read + Send>>;

@@ -36,6 +36,22 @@ const MAX_POINTER_DEPTH: Option<NonZeroUsize> = NonZeroUsize::new(512);
 /// Blocks of [rkyv] values, read in place.
 ///
 /// A value is refused if it needs an alignment above 16 bytes or nests over 512 pointers deep.
+///
+/// ```
+/// use offheap::codec::Rkyv;
+/// use offheap::{BlockId, BlockManager, Origin, StorageLevel};
+///
+/// #[derive(rkyv::Archive, rkyv::Serialize)]
+/// struct Page { links: Vec<String> }
+///
+/// let store = BlockManager::builder().memory(8 << 20).build()?;
+/// let (blocks, id) = (store.blocks(Rkyv::<Page>::new()), BlockId::key("pages"));
+/// blocks.put(id.clone(), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, [Page { links: vec!["/home".into()] }])?;
+///
+/// let chunk = blocks.get(&id)?.expect("it is irreplaceable").next_chunk()?.expect("it has items");
+/// assert_eq!(chunk.get(0).expect("it has a page").links[0], "/home");
+/// # Ok::<(), offheap::BoxError>(())
+/// ```
 pub struct Rkyv<T>(PhantomData<fn(T) -> T>);
 
 /// Any type that derives rkyv's `Archive` and `Serialize`.
@@ -55,7 +71,7 @@ impl<T> Archivable for T where
 }
 
 impl<T: Archivable> Rkyv<T> {
-    /// The codec.
+    /// Creates the codec, which has no settings.
     pub fn new() -> Self {
         Self(PhantomData)
     }
@@ -90,7 +106,8 @@ impl<T: Archivable<Archived: Sync>> Codec for Rkyv<T> {
         Shape { format: Format::Rkyv, stride: STRIDE, slots: 1 }
     }
 
-    /// Any crate in a build can change rkyv's format through features, which the sample shows.
+    /// Any crate in a build can change rkyv's format through features. So the description includes a sample
+    /// archive, which differs between formats.
     fn contents(&self) -> Contents {
         let sample = rkyv::to_bytes::<BoxedError>(&(1_u8, 2_u32, 3_usize)).expect("numbers can be archived");
         let sample: String = sample.iter().map(|byte| format!("{byte:02x}")).collect();
@@ -162,7 +179,8 @@ fn check<T: Archivable>(bytes: &[u8]) -> Result<(), BoxedError> {
     rkyv::api::access_with_context::<T::Archived, _, BoxedError>(bytes, &mut validator).map(|_| ())
 }
 
-/// Writes while there is room and then only counts, so that one pass gives the archive or its size.
+/// An rkyv writer into a chunk's unused bytes. Once they are full it only counts, so one pass gives either the
+/// archive or its size.
 pub struct Gap<'a> {
     bytes: &'a mut [u8],
     len: usize,
@@ -191,7 +209,8 @@ impl Writer<BoxedError> for Gap<'_> {
     }
 }
 
-/// rkyv's validator, which also refuses what a move by a multiple of 16 bytes could misalign.
+/// rkyv's validator, with one more rule: it refuses alignments above 16 bytes, because archives are moved by
+/// multiples of 16.
 pub struct Movable<'a>(ArchiveValidator<'a>);
 
 // SAFETY: it accepts only what rkyv's own validator does.

@@ -1,3 +1,4 @@
+//! The codec for opaque byte strings: each item is one payload of a chunk.
 #![allow(unsafe_code)]
 
 use crate::row::sealed::Sealed;
@@ -8,6 +9,19 @@ use super::objects::NoObject;
 use super::{Codec, Contents, Encode, ItemError};
 
 /// Blocks of byte strings. Each is read back whole, so each must fit in memory.
+///
+/// ```
+/// use offheap::codec::Bytes;
+/// use offheap::{BlockId, BlockManager, Origin, StorageLevel};
+///
+/// let store = BlockManager::builder().memory(8 << 20).build()?;
+/// let (blocks, id) = (store.blocks(Bytes), BlockId::key("pages"));
+/// blocks.put(id.clone(), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, ["first", "second"])?;
+///
+/// let chunk = blocks.get(&id)?.expect("it is irreplaceable").next_chunk()?.expect("it has items");
+/// assert_eq!(chunk.get(0), Some(&b"first"[..]));
+/// # Ok::<(), offheap::BoxError>(())
+/// ```
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Bytes;
 

@@ -1,4 +1,5 @@
-//! Items in their object form.
+//! Items kept as Rust objects, as the deserialized levels keep them: measuring them, grouping them into segments,
+//! and encoding them when they spill.
 
 use std::any::Any;
 
@@ -8,7 +9,7 @@ use crate::row::typed::{RecordFields, allocation_size};
 use crate::row::{Layout, Record};
 
 pub trait Object: Send + Sync + 'static {
-    /// False for the stand-in of codecs that have no objects.
+    /// False only for [`NoObject`].
     const EXISTS: bool;
 
     /// The heap memory that the object owns.
@@ -56,7 +57,7 @@ impl Object for NoObject {
     }
 }
 
-/// About a chunk's worth of objects.
+/// A list of objects of about a chunk's size. It is to a deserialized block what a chunk is to an encoded one.
 pub(crate) struct Segment<T> {
     pub(crate) objects: Vec<T>,
     owned_bytes: usize,

@@ -1,3 +1,4 @@
+//! The codec for Rust types that implement `Record`. It is the only one whose items can be kept as objects.
 #![allow(unsafe_code)]
 
 use std::fmt;
@@ -12,10 +13,23 @@ use super::objects::Object;
 use super::{Codec, Contents, Encode, ItemError};
 
 /// Blocks of a Rust type, as rows or as objects.
+///
+/// ```
+/// use offheap::codec::Records;
+/// use offheap::{BlockId, BlockManager, Origin, StorageLevel};
+///
+/// let store = BlockManager::builder().memory(8 << 20).build()?;
+/// let (blocks, id) = (store.blocks(Records::<(i64, String)>::new()), BlockId::key("names"));
+/// blocks.put(id.clone(), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, [(7, "Ada".to_owned())])?;
+///
+/// let chunk = blocks.get(&id)?.expect("it is irreplaceable").next_chunk()?.expect("it has items");
+/// assert_eq!(chunk.get(0), Some((7, "Ada")));
+/// # Ok::<(), offheap::BoxError>(())
+/// ```
 pub struct Records<T>(PhantomData<fn(T) -> T>);
 
 impl<T: Record> Records<T> {
-    /// The codec.
+    /// Creates the codec, which has no settings.
     pub fn new() -> Self {
         Self(PhantomData)
     }

@@ -1,3 +1,4 @@
+//! The codec for rows of a run-time schema.
 #![allow(unsafe_code)]
 
 use crate::row::sealed::Sealed;
@@ -8,6 +9,21 @@ use super::objects::NoObject;
 use super::{Codec, Contents, Encode, ItemError};
 
 /// Blocks of rows whose schema is known only at run time.
+///
+/// ```
+/// use offheap::codec::Rows;
+/// use offheap::row::{Schema, Value};
+/// use offheap::{BlockId, BlockManager, Origin, StorageLevel};
+///
+/// let schema: Schema = "id bigint, name string".parse()?;
+/// let store = BlockManager::builder().memory(8 << 20).build()?;
+/// let (blocks, id) = (store.blocks(Rows::new(&schema)), BlockId::key("names"));
+/// blocks.put(id.clone(), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, [[Value::I64(7), Value::Str("Ada")]])?;
+///
+/// let chunk = blocks.get(&id)?.expect("it is irreplaceable").next_chunk()?.expect("it has items");
+/// assert_eq!(chunk.get(0).expect("it has a row").get::<&str>(1)?, Some("Ada"));
+/// # Ok::<(), offheap::BoxError>(())
+/// ```
 #[derive(Debug, Clone)]
 pub struct Rows(Schema);
 
@@ -39,7 +55,7 @@ impl Codec for Rows {
 
     fn validate(&self, chunk: &mut [u8]) -> Result<Layout, String> {
         let (layout, all_utf8) = validate::chunk(chunk, &self.0).map_err(|error| error.to_string())?;
-        // Readers believe this flag, so it must be ours and not the sender's.
+        // Readers trust this flag without checking, so replace the sender's with what validation found.
         table::set_all_utf8(chunk, all_utf8);
         Ok(layout)
     }

@@ -28,16 +28,16 @@ impl<T: Record> Dataset<T> {
     /// Every item, in order. The `Vec` is outside the store's budget.
     ///
     /// # Errors
-    /// As [`Dataset::count`].
+    /// The same as [`Dataset::count`].
     pub fn collect(&self) -> Result<Vec<T>, Error> {
         self.first_of(0..self.partitions(), usize::MAX)
     }
 
-    /// The first `count` items. It reads one partition, and then four times as many each time that
-    /// it needs more.
+    /// The first `count` items. It reads the first partition, then the first 4, the first 16 and so on, until it
+    /// has enough.
     ///
     /// # Errors
-    /// As [`Dataset::count`].
+    /// The same as [`Dataset::count`].
     pub fn take(&self, count: usize) -> Result<Vec<T>, Error> {
         let (mut items, mut next) = (Vec::new(), 0);
         while items.len() < count && next < self.partitions() {
@@ -51,7 +51,7 @@ impl<T: Record> Dataset<T> {
     /// Folds each partition from its own `start()`, and merges the results in the partitions' order.
     ///
     /// # Errors
-    /// As [`Dataset::count`].
+    /// The same as [`Dataset::count`].
     pub fn fold<A: Send>(
         &self,
         start: impl Fn() -> A + Sync,
@@ -61,10 +61,10 @@ impl<T: Record> Dataset<T> {
         self.try_fold(start, |sum, item| Ok::<_, Infallible>(add(sum, item)), |left, right| Ok(merge(left, right)))
     }
 
-    /// As [`Dataset::fold`], for closures that can fail.
+    /// Like [`Dataset::fold`], for closures that can fail.
     ///
     /// # Errors
-    /// As [`Dataset::count`].
+    /// The same as [`Dataset::count`].
     pub fn try_fold<A: Send, E: Into<BoxError>>(
         &self,
         start: impl Fn() -> A + Sync,
@@ -93,15 +93,15 @@ impl<T: Record> Dataset<T> {
     /// Calls `visit` with each item: in order within a partition, and on many partitions at once.
     ///
     /// # Errors
-    /// As [`Dataset::count`]. Some items may have been visited before the error.
+    /// The same as [`Dataset::count`]. Some items may have been visited before the error.
     pub fn for_each(&self, visit: impl Fn(T::View<'_>) + Sync) -> Result<(), Error> {
         self.fold(|| (), |(), item| visit(item), |(), ()| ())
     }
 
-    /// As [`Dataset::for_each`], for a closure that can fail.
+    /// Like [`Dataset::for_each`], for a closure that can fail.
     ///
     /// # Errors
-    /// As that.
+    /// The same as [`Dataset::count`].
     pub fn try_for_each<E: Into<BoxError>>(
         &self,
         visit: impl Fn(T::View<'_>) -> Result<(), E> + Sync,

@@ -1,4 +1,5 @@
-//! A run of items on its way from one step to the next.
+//! A batch of items on its way from one step to the next: owned objects, or a view of a stored chunk or a
+//! collection.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,8 +12,8 @@ pub(super) enum Batch<T: Record> {
     Owned(vec::IntoIter<T>),
     Chunk(Pinned<Records<T>>),
     Collection(Arc<Vec<T>>, Range<usize>),
-    /// What a filter kept of a chunk or collection, which it did not copy.
-    Chosen(Box<Batch<T>>, vec::IntoIter<usize>),
+    /// The indices of the items that a filter kept in a chunk or collection. The items are not copied.
+    Filtered(Box<Batch<T>>, vec::IntoIter<usize>),
 }
 
 impl<T: Record> Batch<T> {
@@ -21,13 +22,14 @@ impl<T: Record> Batch<T> {
             Self::Owned(items) => items.len(),
             Self::Chunk(chunk) => chunk.len(),
             Self::Collection(_, range) => range.len(),
-            Self::Chosen(_, indices) => indices.len(),
+            Self::Filtered(_, indices) => indices.len(),
         }
     }
 
-    /// Shows `take` the items in order, until it declines one, and says how many it took.
+    /// Passes the items to `take` in order until it returns `false`, and returns how many it accepted. The batch is
+    /// not advanced.
     #[inline]
-    pub(super) fn show<E>(&self, mut take: impl FnMut(T::View<'_>) -> Result<bool, E>) -> Result<usize, E> {
+    pub(super) fn visit_while<E>(&self, mut take: impl FnMut(T::View<'_>) -> Result<bool, E>) -> Result<usize, E> {
         let mut taken = 0;
         let mut offer = |view: T::View<'_>| match take(view) {
             Ok(true) => {
@@ -41,7 +43,7 @@ impl<T: Record> Batch<T> {
             Self::Owned(items) => items.as_slice().iter().try_for_each(|item| offer(item.view())),
             Self::Chunk(chunk) => chunk.try_for_each(offer),
             Self::Collection(items, range) => items[range.clone()].iter().try_for_each(|item| offer(item.view())),
-            Self::Chosen(from, indices) => indices.as_slice().iter().try_for_each(|&index| offer(from.get(index))),
+            Self::Filtered(from, indices) => indices.as_slice().iter().try_for_each(|&index| offer(from.get(index))),
         };
         stopped.err().flatten().map_or(Ok(taken), Err)
     }
@@ -53,7 +55,7 @@ impl<T: Record> Batch<T> {
             Self::Owned(items) => drop(items.nth(last)),
             Self::Chunk(chunk) => chunk.advance(count),
             Self::Collection(_, range) => range.start += count,
-            Self::Chosen(_, indices) => drop(indices.nth(last)),
+            Self::Filtered(_, indices) => drop(indices.nth(last)),
         }
     }
 
@@ -71,11 +73,11 @@ impl<T: Record> Batch<T> {
     #[inline]
     pub(super) fn filter<E>(self, keeps: impl Fn(T::View<'_>) -> Result<bool, E>) -> Result<Self, E> {
         let mut verdicts = Vec::with_capacity(self.len());
-        self.show(|view| keeps(view).map(|verdict| verdicts.push(verdict)).map(|()| true))?;
+        self.visit_while(|view| keeps(view).map(|verdict| verdicts.push(verdict)).map(|()| true))?;
         Ok(match self {
             Self::Owned(items) => Self::Owned(kept(items, verdicts)),
-            Self::Chosen(from, indices) => Self::Chosen(from, kept(indices, verdicts)),
-            whole => Self::Chosen(Box::new(whole), kept(0.., verdicts)),
+            Self::Filtered(from, indices) => Self::Filtered(from, kept(indices, verdicts)),
+            whole => Self::Filtered(Box::new(whole), kept(0.., verdicts)),
         })
     }
 
@@ -85,7 +87,7 @@ impl<T: Record> Batch<T> {
             Self::Owned(items) => items.as_slice()[index].view(),
             Self::Chunk(chunk) => chunk.get(index).expect("the index is within the batch"),
             Self::Collection(items, range) => items[range.start + index].view(),
-            Self::Chosen(from, indices) => from.get(indices.as_slice()[index]),
+            Self::Filtered(from, indices) => from.get(indices.as_slice()[index]),
         }
     }
 }

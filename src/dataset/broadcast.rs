@@ -1,3 +1,5 @@
+//! A read-only value that closures share, pinned in the store so that it counts against the budget.
+
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -17,9 +19,9 @@ use crate::{BlockId, BlockManager, DatasetId, Error, Origin, Pinned, Record, Sto
 /// assert_eq!(prices.map(move |(currency, price)| price * rates[currency as usize]).collect()?, [10.0, 5.0]);
 /// # Ok::<(), offheap::Error>(())
 /// ```
-pub struct Broadcast<T: Record>(Arc<Held<T>>);
+pub struct Broadcast<T: Record>(Arc<PinnedValue<T>>);
 
-struct Held<T: Record> {
+struct PinnedValue<T: Record> {
     value: Pinned<Records<T>>,
     store: BlockManager,
     id: BlockId,
@@ -36,10 +38,11 @@ impl<T: Record> Broadcast<T> {
         let value = store.get(&id)?.map(|mut reader| reader.next_chunk()).transpose()?.flatten();
         let value =
             value.filter(|value| value.objects().is_some()).ok_or_else(|| Error::Superseded { block: id.clone() })?;
-        Ok(Self(Arc::new(Held { value, store: store.clone(), id })))
+        Ok(Self(Arc::new(PinnedValue { value, store: store.clone(), id })))
     }
 
-    /// Its block, for [`BlockManager::status`]. It is not a method, so that it hides none of `T`'s.
+    /// The id of the value's block, for [`BlockManager::status`]. This is an associated function, so that it cannot
+    /// shadow a method of `T`.
     pub fn id(this: &Self) -> &BlockId {
         &this.0.id
     }
@@ -50,11 +53,11 @@ impl<T: Record> Deref for Broadcast<T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        &self.0.value.objects().expect("that was checked")[0]
+        &self.0.value.objects().expect("`new` checked that the block holds objects")[0]
     }
 }
 
-impl<T: Record> Drop for Held<T> {
+impl<T: Record> Drop for PinnedValue<T> {
     fn drop(&mut self) {
         self.store.remove(&self.id);
     }

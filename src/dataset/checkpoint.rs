@@ -41,7 +41,7 @@ impl<T: Record> Dataset<T> {
             upload.finish().map_err(|cause| generation.failure(partition, cause.into()))?;
             Ok(PartitionSize { rows, bytes })
         })?;
-        self.node.replace_step(reading(store, generation.commit(T::schema(), sizes)?));
+        self.node.replace_step(checkpoint_step(store, generation.commit(T::schema(), sizes)?));
         Ok(())
     }
 
@@ -56,18 +56,18 @@ impl<T: Record> Dataset<T> {
             let (location, stored) = (store.checkpoints()?.locate(name), checkpoint.schema().clone());
             return Err(CheckpointError::WrongSchema { location, stored, requested: T::schema() }.into());
         }
-        Ok(Self::new(store, checkpoint.partitions().len() as u32, reading(store, checkpoint)))
+        Ok(Self::new(store, checkpoint.partitions().len() as u32, checkpoint_step(store, checkpoint)))
     }
 }
 
-fn reading<T: Record>(store: &BlockManager, checkpoint: Checkpoint) -> Step<T> {
+fn checkpoint_step<T: Record>(store: &BlockManager, checkpoint: Checkpoint) -> Step<T> {
     let (store, label) = (store.clone(), format!("checkpoint {:?}", checkpoint.generation.name));
     Step::new(
         label,
         Vec::new(),
         |_| None,
         move |id, partition| {
-            let mut part = Part::open(&store.blocks(Records::new()), &id, &checkpoint, partition)?;
+            let mut part = PartReader::open(&store.blocks(Records::new()), &id, &checkpoint, partition)?;
             Ok(Cursor::new(move || Ok(part.next_chunk()?.map(Batch::Chunk))))
         },
     )
@@ -85,7 +85,8 @@ impl BlockManager {
         partition: u32,
     ) -> Result<impl Iterator<Item = Result<Pinned<Rows>, Error>> + Send + use<>, Error> {
         let id = BlockId::key(format!("{}_{partition}", checkpoint.generation.name));
-        let mut part = Some(Part::open(&self.blocks(Rows::new(checkpoint.schema())), &id, checkpoint, partition)?);
+        let mut part =
+            Some(PartReader::open(&self.blocks(Rows::new(checkpoint.schema())), &id, checkpoint, partition)?);
         Ok(std::iter::from_fn(move || {
             let next = part.as_mut()?.next_chunk().transpose();
             part.take_if(|_| !matches!(next, Some(Ok(_))));
@@ -94,14 +95,14 @@ impl BlockManager {
     }
 }
 
-struct Part<C> {
+struct PartReader<C> {
     importer: Importer<C, Box<dyn Read + Send>>,
     generation: Arc<Generation>,
     partition: u32,
     rows_left: u64,
 }
 
-impl<C: Codec> Part<C> {
+impl<C: Codec> PartReader<C> {
     fn open(blocks: &Blocks<'_, C>, id: &BlockId, checkpoint: &Checkpoint, partition: u32) -> Result<Self, Error> {
         let generation = Arc::clone(&checkpoint.generation);
         let Some(size) = checkpoint.partitions().get(partition as usize) else {
@@ -110,13 +111,13 @@ impl<C: Codec> Part<C> {
             });
         };
         let importer = Importer::open(blocks, id, generation.open_part(partition)?, generation.seed(partition));
-        let importer = importer.map_err(|error| name_the_file(&generation, partition, error))?;
+        let importer = importer.map_err(|error| to_checkpoint_error(&generation, partition, error))?;
         Ok(Self { importer, generation, partition, rows_left: size.rows })
     }
 
     fn next_chunk(&mut self) -> Result<Option<Pinned<C>>, Error> {
         let (generation, partition) = (&self.generation, self.partition);
-        let chunk = self.importer.next_chunk().map_err(|error| name_the_file(generation, partition, error))?;
+        let chunk = self.importer.next_chunk().map_err(|error| to_checkpoint_error(generation, partition, error))?;
         let rows = chunk.as_ref().map(|chunk| chunk.len() as u64);
         if rows.map_or(self.rows_left > 0, |rows| rows > self.rows_left) {
             return Err(generation.damage(partition, "it has another number of rows than the manifest says").into());
@@ -131,7 +132,7 @@ impl<C: Codec> Part<C> {
     }
 }
 
-fn name_the_file(generation: &Generation, partition: u32, error: Error) -> Error {
+fn to_checkpoint_error(generation: &Generation, partition: u32, error: Error) -> Error {
     match error {
         Error::Import { cause, .. } if cause.kind() == ErrorKind::InvalidData => {
             generation.damage(partition, cause).into()

@@ -18,7 +18,7 @@ type Pull<T> = Box<dyn FnMut() -> Result<Option<Batch<T>>, Error> + Send>;
 
 pub(super) struct Cursor<T: Record> {
     current: Option<Batch<T>>,
-    /// `None` once it has ended, which releases its pins.
+    /// Produces the next batch. It is dropped at the end of the partition, which releases its pins.
     pull: Option<Pull<T>>,
 }
 
@@ -62,7 +62,8 @@ impl<T: Record> Cursor<T> {
         Ok(self.current.as_mut())
     }
 
-    /// An emptied batch still has its buffer or pin, and a long chain would hold one at every step.
+    /// Drops the current batch if it is used up. It still owns its buffer or pin, and a long chain of steps would
+    /// otherwise hold one at every step.
     pub(super) fn release_finished_batch(&mut self) {
         self.current.take_if(|batch| batch.len() == 0);
     }
@@ -83,7 +84,7 @@ impl<T: Record> Cursor<T> {
         mut visit: impl FnMut(T::View<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
         while let Some(batch) = self.take_batch()? {
-            batch.show(|view| visit(view).map(|()| true))?;
+            batch.visit_while(|view| visit(view).map(|()| true))?;
         }
         Ok(())
     }
@@ -113,7 +114,7 @@ impl<T: Record> Source<Records<T>> for Cursor<T> {
         while needs.is_none()
             && let Some(batch) = self.batch().map_err(|error| Fault::Producer(error.into()))?
         {
-            let encoded = batch.show(|view| {
+            let encoded = batch.visit_while(|view| {
                 codec.encode_view(view, layout, table).map(|lacks| needs = lacks).map(|()| needs.is_none())
             });
             batch.advance(encoded.map_err(|error| Fault::Item(ItemError::Row(error)))?);

@@ -1,4 +1,4 @@
-//! The handle that users hold: sources, names and persistence.
+//! [`Dataset`], the handle that users hold, with its sources, its settings and persistence.
 
 use std::convert::Infallible;
 use std::fmt;
@@ -41,12 +41,12 @@ pub struct Dataset<T: Record> {
     pub(super) node: Arc<Node<T>>,
 }
 
-/// A closure's error as the error of the partition that it was computing.
+/// Converts a closure's error into the error of the partition that it was computing.
 pub(super) fn failed(id: &BlockId, error: impl Into<BoxError>) -> Error {
     Fault::Producer(error.into()).in_block(id)
 }
 
-/// What a closure that cannot fail returns, in the form of one that can.
+/// Wraps the items of an infallible closure in `Ok`, so that it can be passed to the `try_` form of a step.
 pub(super) fn infallible<I: IntoIterator>(items: I) -> Result<OkItems<I>, Infallible> {
     Ok(items.into_iter().map(Ok))
 }
@@ -81,7 +81,7 @@ impl<T: Record> Dataset<T> {
         Self::try_from_fn(store, partitions, move |partition| infallible(produce(partition)))
     }
 
-    /// As [`Dataset::from_fn`], for a source that can fail at its start or at any item.
+    /// Like [`Dataset::from_fn`], for a source that can fail at its start or at any item.
     pub fn try_from_fn<I, E: Into<BoxError>>(
         store: &BlockManager,
         partitions: u32,
@@ -199,13 +199,13 @@ impl<T: Record> Dataset<T> {
         self.release();
     }
 
-    /// As [`Dataset::unpersist`], but waits until the memory and files are gone.
+    /// Like [`Dataset::unpersist`], but waits until the memory and files are gone.
     ///
     /// # Errors
     /// [`Error::StillRead`], in place of waiting inside an action or on a rayon thread.
     pub fn unpersist_and_wait(&self) -> Result<(), Error> {
-        let releases = self.release();
-        while !releases.iter().all(|is_gone| is_gone()) {
+        let pending_releases = self.release();
+        while !pending_releases.iter().all(|is_gone| is_gone()) {
             if nesting::is_running() || rayon::current_thread_index().is_some() {
                 return Err(Error::StillRead { dataset: self.header().describe() });
             }
@@ -214,7 +214,8 @@ impl<T: Record> Dataset<T> {
         Ok(())
     }
 
-    /// Unpersists, and returns tests of whether all that the dataset has held is gone.
+    /// Unpersists, and returns a check for each unpersist still in progress. A check returns `true` once the blocks
+    /// that it removed, and their readers, are gone.
     fn release(&self) -> Vec<Arc<dyn Fn() -> bool + Send + Sync>> {
         let mut settings = self.header().settings();
         settings.history.forget_outcomes();
@@ -224,9 +225,9 @@ impl<T: Record> Dataset<T> {
         self.node.update_barrier();
         let blocks_are_gone = self.header().store.remove_dataset_watching(self.id());
         let mut settings = self.header().settings();
-        settings.releases.push(Arc::new(move || readers.strong_count() == 0 && blocks_are_gone()));
-        settings.releases.retain(|is_gone| !is_gone());
-        settings.releases.clone()
+        settings.pending_releases.push(Arc::new(move || readers.strong_count() == 0 && blocks_are_gone()));
+        settings.pending_releases.retain(|is_gone| !is_gone());
+        settings.pending_releases.clone()
     }
 }
 

@@ -12,9 +12,9 @@ pub(super) struct Header {
     pub(super) store: BlockManager,
     pub(super) id: DatasetId,
     pub(super) partitions: u32,
-    /// The longest chain of ancestors that it was built on.
+    /// The length of the longest chain of ancestors that the dataset was built on.
     pub(super) depth: usize,
-    /// With the store's report, once it is persisted or recomputed.
+    /// Registers the dataset with the storage report, the first time that it is persisted or recomputed.
     pub(super) enrolled: Once,
     settings: Mutex<Settings>,
 }
@@ -22,7 +22,8 @@ pub(super) struct Header {
 #[derive(Default)]
 pub(super) struct Settings {
     pub(super) name: Option<String>,
-    /// Each reader holds a clone, so that unpersisting can wait for them.
+    /// The level that it is persisted at. Each reader holds a clone of the `Arc`, so that unpersisting can wait for
+    /// them.
     pub(super) level: Option<Arc<StorageLevel>>,
     pub(super) history: History,
     pub(super) runs: Runs,
@@ -31,8 +32,8 @@ pub(super) struct Settings {
     pub(super) barrier: Option<Barrier>,
     /// It descends from a non-repeatable dataset, so computing it twice may be an error too.
     pub(super) has_non_repeatable_input: bool,
-    /// Tests of whether what earlier unpersists removed is gone.
-    pub(super) releases: Vec<Arc<dyn Fn() -> bool + Send + Sync>>,
+    /// A check for each earlier unpersist, which returns `true` once its blocks and their readers are gone.
+    pub(super) pending_releases: Vec<Arc<dyn Fn() -> bool + Send + Sync>>,
 }
 
 impl Settings {

@@ -1,4 +1,4 @@
-//! What a dataset's partitions first were, and the checks that a recompute must pass.
+//! Remembers the row count and hash of each partition's first result, and checks recomputes against them.
 
 use std::collections::{HashMap, HashSet};
 
@@ -8,7 +8,7 @@ pub(super) struct History {
     pub(super) checks_contents: bool,
     /// The partitions of a non-repeatable dataset whose one computation has begun.
     started: HashSet<u32>,
-    firsts: HashMap<u32, Outcome>,
+    first_outcomes: HashMap<u32, Outcome>,
 }
 
 #[derive(Clone, Copy)]
@@ -18,14 +18,15 @@ pub(super) struct Outcome {
 }
 
 impl History {
-    /// Whether the partition may be computed now. Even a failed attempt may have used its input up.
+    /// Whether the partition may be computed now. A non-repeatable one gets one attempt, since even a failed
+    /// attempt may have consumed its input.
     pub(super) fn may_start(&mut self, partition: u32) -> bool {
-        !self.is_non_repeatable || self.started.insert(partition) && !self.firsts.contains_key(&partition)
+        !self.is_non_repeatable || self.started.insert(partition) && !self.first_outcomes.contains_key(&partition)
     }
 
     /// Records a first outcome, or says how a later one differs from it.
     pub(super) fn check(&mut self, partition: u32, outcome: Outcome) -> Result<(), String> {
-        let first = self.firsts.entry(partition).or_insert(outcome);
+        let first = self.first_outcomes.entry(partition).or_insert(outcome);
         if first.rows != outcome.rows {
             return Err(format!("has {} rows where it first had {}", outcome.rows, first.rows));
         }
@@ -37,6 +38,6 @@ impl History {
     }
 
     pub(super) fn forget_outcomes(&mut self) {
-        self.firsts = HashMap::new();
+        self.first_outcomes = HashMap::new();
     }
 }

@@ -1,3 +1,5 @@
+//! Prints a dataset's graph of ancestors as text.
+
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -20,7 +22,7 @@ impl<T: Record> Dataset<T> {
     /// + checkpoint "archive": dataset_2, 2 partitions
     /// ```
     ///
-    /// A step's one parent is on the next line, and several each start with `+`.
+    /// A step's only parent is on the line after it. If a step has several parents, each starts with `+`.
     pub fn lineage(&self) -> String {
         let (mut text, mut seen) = (String::new(), HashSet::new());
         let mut pending: Vec<(Arc<dyn AnyNode>, usize, bool)> = vec![(Arc::clone(&self.node) as _, 0, false)];

@@ -1,4 +1,9 @@
-//! Lineage: lazy, partitioned datasets whose lost partitions are computed again.
+//! Lazy, partitioned datasets that compute a lost partition again from their lineage. They sit on top of the store,
+//! which holds the persisted partitions.
+//!
+//! A [`Dataset`] (`handle`) points to a `node` in a graph. `steps`, `union`, `parents` and `checkpoint` build the
+//! nodes. The `actions` open a `cursor` on each partition, and pull its items through the graph a `batch` at a
+//! time.
 
 mod actions;
 mod batch;

@@ -12,25 +12,26 @@ use crate::store::inherited_fills;
 
 use super::isolation::isolated;
 
-/// Datasets that need each other do so through actions in their closures, on any threads, and
-/// perhaps on new datasets each time round. What they all share is that the actions nest for ever.
+/// A dependency cycle runs through actions in closures, on any threads, and perhaps on new datasets each time
+/// round. So it cannot be found in the graph. Its one reliable sign is that actions nest without end.
 ///
-/// Stolen actions nest too. So at this depth an action moves to a pool where there are none to steal.
+/// An action that a waiting rayon thread steals also appears nested. So at each multiple of this depth, an action
+/// moves to a new pool, which has no other actions to steal.
 const ISOLATING_DEPTH: usize = 32;
-/// Only what goes on nesting there, so many times over, is a cycle.
+/// Actions nested deeper than this, through several such pools, are reported as a cycle.
 const MAX_NESTED_ACTIONS: usize = 4 * ISOLATING_DEPTH;
 
 #[derive(Clone, Default)]
 struct Nesting {
     depth: usize,
-    /// Shared by all the actions inside the outermost, so that one finding ends them all.
+    /// Shared by the outermost action and all those inside it, so that they all fail once one finds a cycle.
     is_cyclic: Arc<AtomicBool>,
-    /// This thread's pool was made for a fill, and no action has begun inside that.
+    /// This thread belongs to a pool that [`isolate_fill`] made, and no action has begun inside that fill.
     is_in_isolated_fill: bool,
 }
 
 thread_local! {
-    /// That of the action whose task this thread is running.
+    /// The nesting of the action whose task this thread is running, if any.
     static NESTING: RefCell<Option<Nesting>> = const { RefCell::new(None) };
 }
 
@@ -63,7 +64,8 @@ pub(super) fn run_action<R: Send>(
     }
 }
 
-/// Runs a fill where it steals no job that could need it. The fills of its ancestors share that pool.
+/// Runs a fill in a pool of its own, so that it cannot steal a job that needs the block being filled. The fills of
+/// its ancestors share that pool.
 pub(super) fn isolate_fill<R: Send>(fill: impl FnOnce() -> R + Send) -> R {
     match NESTING.with_borrow(Clone::clone).unwrap_or_default() {
         Nesting { is_in_isolated_fill: true, .. } => fill(),
@@ -71,7 +73,7 @@ pub(super) fn isolate_fill<R: Send>(fill: impl FnOnce() -> R + Send) -> R {
     }
 }
 
-/// Makes a new pool's threads count as inside this thread's action and fills.
+/// Returns a start handler that makes a new pool's threads count as inside this thread's action and fills.
 fn inheriting(nesting: Nesting) -> impl Fn() + Send + Sync + 'static {
     let inherit_fills = inherited_fills();
     move || {

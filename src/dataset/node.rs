@@ -1,4 +1,5 @@
-//! One dataset in the graph, and getting one of its partitions: from the store, or from its step.
+//! One dataset in the lineage graph. A node opens a partition by reading it from the store if the dataset is
+//! persisted, and by running its step otherwise. Computing a partition and storing it is called a *fill*.
 
 use std::cell::Cell;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -16,12 +17,13 @@ use super::nesting;
 use super::shortcut::Shortcut;
 use super::stack::with_stack;
 
-/// Past this many misses one inside another, persisted ancestors are filled from a work list.
+/// When this many cache misses are nested, the persisted ancestors are filled in a loop instead of by recursion.
 const MAX_NESTED_MISSES: usize = 32;
-/// How long a rayon thread waits for a fill that shows no progress, before it computes for itself.
-const PATIENCE: Duration = Duration::from_millis(250);
-/// The same where computing for itself would be an error.
-const NON_REPEATABLE_PATIENCE: Duration = Duration::from_secs(60);
+/// How long a rayon thread waits for another thread's fill that shows no progress, before it computes the partition
+/// itself.
+const STALL_TIMEOUT: Duration = Duration::from_millis(250);
+/// The same timeout for a partition whose second computation would be an error.
+const NON_REPEATABLE_STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 thread_local! {
     static NESTED_MISSES: Cell<usize> = const { Cell::new(0) };
@@ -29,14 +31,14 @@ thread_local! {
 
 pub(super) struct Node<T: Record> {
     pub(super) header: Header,
-    /// `None` only while it is dropped.
+    /// `None` only while the node is being dropped.
     step: Mutex<Option<Arc<Step<T>>>>,
 }
 
 /// How partitions are computed.
 pub(super) struct Step<T: Record> {
     pub(super) links: Arc<Links>,
-    /// It is given the partition's id, to name in errors, and its number.
+    /// Starts computing a partition, given its id (to name in errors) and its number.
     open: Box<dyn Fn(BlockId, u32) -> Result<Cursor<T>, Error> + Send + Sync>,
     /// Only a union has one.
     pub(super) shortcut: Option<Shortcut<Node<T>>>,
@@ -45,7 +47,8 @@ pub(super) struct Step<T: Record> {
 pub(super) struct Links {
     pub(super) label: String,
     pub(super) parents: Vec<Arc<dyn AnyNode>>,
-    /// A parent and one of its partitions that a partition is sure to read, if any is known.
+    /// For a partition, the index of a parent and a partition of that parent that it is sure to read, if any is
+    /// known.
     first_input: Box<dyn Fn(u32) -> Option<(usize, u32)> + Send + Sync>,
 }
 
@@ -141,7 +144,7 @@ impl<T: Record> Node<T> {
         let (is_non_repeatable, must_compute_once) = (settings.history.is_non_repeatable, settings.must_compute_once());
         drop(settings);
         let origin = if is_non_repeatable { Origin::Irreplaceable } else { Origin::Recomputable };
-        let patience = if must_compute_once { NON_REPEATABLE_PATIENCE } else { PATIENCE };
+        let patience = if must_compute_once { NON_REPEATABLE_STALL_TIMEOUT } else { STALL_TIMEOUT };
         let node = Arc::clone(self);
         let produce = move || match node.compute_missing(partition) {
             Ok(cursor) => Ok(Box::new(cursor) as _),
@@ -151,11 +154,12 @@ impl<T: Record> Node<T> {
         let read = || blocks.compute_if_missing(&id, recipe, true);
         let will_fill_once = must_compute_once && !self.header.store.is_stored_or_claimed(&id);
         let reader = if will_fill_once { nesting::isolate_fill(read) } else { read() };
-        // A checkpoint meanwhile could not have reached a block that was still being filled.
+        // A checkpoint during the read made the stored blocks recomputable, but missed this one if it was still
+        // being filled.
         if is_non_repeatable && !self.header.settings().history.is_non_repeatable {
             self.header.store.make_recomputable(&self.header.id);
         }
-        // An unpersist between reading the level and claiming the block could not have removed it.
+        // An unpersist between reading the level and claiming the block missed this block, so remove it here.
         if !self.header.settings().level.as_ref().is_some_and(|current| current == level) {
             self.header.store.remove(&id);
         }
@@ -172,7 +176,7 @@ impl<T: Record> Node<T> {
         }
 
         let outer = Restore(NESTED_MISSES.replace(NESTED_MISSES.get() + 1));
-        // Not at every depth: if the ancestors do not stay, each level would try them all again.
+        // Only at powers of two: if the ancestors are evicted again, every level would otherwise refill them all.
         if outer.0 >= MAX_NESTED_MISSES && outer.0.is_power_of_two() {
             fill_ancestors(self.first_input(partition))?;
         }
@@ -207,7 +211,7 @@ impl<T: Record> Node<T> {
             };
             rows += batch.len() as u64;
             if let Some(digest) = &mut digest {
-                batch.show(|view| digest.add(&Records::<T>::new(), view).map(|()| true))?;
+                batch.visit_while(|view| digest.add(&Records::<T>::new(), view).map(|()| true))?;
             }
             Ok(Some(batch))
         }))

@@ -13,8 +13,8 @@ use super::node::{AnyNode, Node, Step};
 
 /// The items of one partition of a parent.
 ///
-/// If reading them fails they end early, and the step fails with that error whatever its closure
-/// made of them. So a closure cannot pass part of its input off as the whole.
+/// If reading them fails, the iterator ends early and the step fails with that error, whatever its closure returns.
+/// So a result computed from part of the input is never taken for a whole one.
 pub struct Items<T: Record> {
     cursor: Cursor<T>,
     failure: Failure,
@@ -29,8 +29,8 @@ impl Failure {
         self.0.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Runs a closure's code. An input's failure outranks whatever came of it, even a panic, such
-    /// as unwrapping the first of items that ended early.
+    /// Runs a user's closure. If an input failed, that error replaces the closure's result, and even its panic: the
+    /// closure may have unwrapped the first of items that ended early.
     fn guard<T>(&self, run: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
         let outcome = panic::catch_unwind(AssertUnwindSafe(run));
         self.check().and_then(|()| outcome.unwrap_or_else(|panic| panic::resume_unwind(panic)))
@@ -62,8 +62,8 @@ impl<T: Record> Iterator for Items<T> {
     }
 }
 
-/// A parent, as the closure of [`Dataset::from_parents`] sees it. It is for that one call, and for
-/// the iterator that the call returns.
+/// A parent dataset, as the closure of [`Dataset::from_parents`] sees it. Use it only in that call and in the
+/// iterator that the call returns.
 pub struct Parent<T: Record> {
     node: Arc<Node<T>>,
     failure: Failure,
@@ -107,7 +107,7 @@ pub trait Parents {
     fn reporting_to(inputs: &Self::Inputs, failure: &Failure) -> Self::Inputs;
 }
 
-/// It cannot be named outside, so neither can [`Parents`] be implemented there.
+/// Collects the parents of a step. Other crates cannot name this type, which seals [`Parents`].
 pub struct Linked(Vec<Arc<dyn AnyNode>>);
 
 impl<T: Record> Parents for &Dataset<T> {
@@ -181,7 +181,7 @@ impl<T: Record> Dataset<T> {
         })
     }
 
-    /// As [`Dataset::from_parents`], for a closure that can fail at its start or at any item.
+    /// Like [`Dataset::from_parents`], for a closure that can fail at its start or at any item.
     pub fn try_from_parents<P: Parents, I, E: Into<BoxError>>(
         store: &BlockManager,
         parents: P,
@@ -194,7 +194,7 @@ impl<T: Record> Dataset<T> {
         Self::new(store, partitions, step_over("from_parents", parents, None, compute))
     }
 
-    /// Computes each partition from its number and the items of this dataset's.
+    /// Computes each partition from its number and the items of the same partition of this dataset.
     pub fn map_partitions<U: Record, I>(
         &self,
         compute: impl Fn(u32, Items<T>) -> I + Send + Sync + 'static,
@@ -205,7 +205,7 @@ impl<T: Record> Dataset<T> {
         self.try_map_partitions(move |partition, items| infallible(compute(partition, items)))
     }
 
-    /// As [`Dataset::map_partitions`], for a closure that can fail at its start or at any item.
+    /// Like [`Dataset::map_partitions`], for a closure that can fail at its start or at any item.
     pub fn try_map_partitions<U: Record, I, E: Into<BoxError>>(
         &self,
         compute: impl Fn(u32, Items<T>) -> Result<I, E> + Send + Sync + 'static,
@@ -219,7 +219,7 @@ impl<T: Record> Dataset<T> {
         Dataset::new(&self.header().store, self.partitions(), step)
     }
 
-    /// Computes each partition from those of the same number in this dataset and in `other`.
+    /// Computes each partition from the partitions of the same number in this dataset and in `other`.
     ///
     /// # Errors
     /// The two have different numbers of partitions.
@@ -234,10 +234,10 @@ impl<T: Record> Dataset<T> {
         self.try_zip_partitions(other, move |left, right| infallible(compute(left, right)))
     }
 
-    /// As [`Dataset::zip_partitions`], for a closure that can fail at its start or at any item.
+    /// Like [`Dataset::zip_partitions`], for a closure that can fail at its start or at any item.
     ///
     /// # Errors
-    /// As that.
+    /// The two datasets have different numbers of partitions.
     pub fn try_zip_partitions<O: Record, U: Record, I, E: Into<BoxError>>(
         &self,
         other: &Dataset<O>,
@@ -263,7 +263,8 @@ impl<T: Record> Dataset<T> {
     }
 }
 
-/// Each partition is sure to read the one of its own number in the parent `aligned`.
+/// A step that computes each partition from `parents`. If `aligned` is given, partition `p` is sure to read
+/// partition `p` of the parent at that index.
 fn step_over<T: Record, P: Parents, I, E: Into<BoxError>>(
     label: &str,
     parents: P,

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-/// Since it was last persisted or unpersisted.
+/// Counts since the dataset was last persisted or unpersisted.
 #[derive(Default)]
 pub(super) struct Runs {
     /// A bit for each partition that has been computed, in words of 64.
     computed: HashMap<u32, u64>,
     pub(super) recomputes: u64,
     pub(super) recompute_time: Duration,
-    /// How often it was gone through before that, which its parents still remember.
+    /// The passes over the dataset before these counts were restarted. Its parents' counts still include them.
     earlier_passes: f64,
 }
 
@@ -24,7 +24,7 @@ impl Runs {
         is_repeat
     }
 
-    /// Takes a computation back, so that trying it again is no repeat.
+    /// Undoes [`Runs::start`] for a computation that failed, so that a retry does not count as a recompute.
     pub(super) fn fail(&mut self, partition: u32, was_repeat: bool) {
         if was_repeat {
             self.recomputes = self.recomputes.saturating_sub(1);

@@ -13,12 +13,12 @@ use super::handle::failed;
 use super::node::Step;
 
 impl<T: Record> Dataset<T> {
-    /// One item for each of this dataset's.
+    /// Transforms each item into one new item.
     pub fn map<U: Record>(&self, map: impl Fn(T::View<'_>) -> U + Send + Sync + 'static) -> Dataset<U> {
         self.try_map(move |item| Ok::<_, Infallible>(map(item)))
     }
 
-    /// As [`Dataset::map`], for a closure that can fail.
+    /// Like [`Dataset::map`], for a closure that can fail.
     pub fn try_map<U: Record, E: Into<BoxError>>(
         &self,
         map: impl Fn(T::View<'_>) -> Result<U, E> + Send + Sync + 'static,
@@ -26,8 +26,8 @@ impl<T: Record> Dataset<T> {
         self.expand("map", move |item, out| map(item).map(|mapped| out.push(mapped)))
     }
 
-    /// Any number of items for each of this dataset's: those that the closure passes to its second
-    /// argument. What one call emits is held in memory together.
+    /// Transforms each item into any number of items, which the closure passes to its second argument. All that one
+    /// call emits is held in memory together.
     pub fn flat_map<U: Record>(
         &self,
         emit_all: impl Fn(T::View<'_>, &mut dyn FnMut(U)) + Send + Sync + 'static,
@@ -38,7 +38,7 @@ impl<T: Record> Dataset<T> {
         })
     }
 
-    /// As [`Dataset::flat_map`], for a closure that can fail.
+    /// Like [`Dataset::flat_map`], for a closure that can fail.
     pub fn try_flat_map<U: Record, E: Into<BoxError>>(
         &self,
         emit_all: impl Fn(T::View<'_>, &mut dyn FnMut(U)) -> Result<(), E> + Send + Sync + 'static,
@@ -51,7 +51,7 @@ impl<T: Record> Dataset<T> {
         self.try_filter(move |item| Ok::<_, Infallible>(keeps(item)))
     }
 
-    /// As [`Dataset::filter`], for a closure that can fail.
+    /// Like [`Dataset::filter`], for a closure that can fail.
     pub fn try_filter<E: Into<BoxError>>(
         &self,
         keeps: impl Fn(T::View<'_>) -> Result<bool, E> + Send + Sync + 'static,
@@ -61,8 +61,8 @@ impl<T: Record> Dataset<T> {
         })
     }
 
-    /// The same items in the same order, in no more than `partitions` partitions (and one at least).
-    /// Each joins a run of this dataset's.
+    /// The same items in the same order, in no more than `partitions` partitions (and one at least). Each new
+    /// partition joins consecutive partitions of this dataset.
     pub fn coalesce(&self, partitions: u32) -> Self {
         let (parent, before, after) =
             (Arc::clone(&self.node), self.partitions(), partitions.max(1).min(self.partitions()));
@@ -96,8 +96,9 @@ impl<T: Record> Dataset<T> {
     ) -> Dataset<U> {
         self.batch_by_batch(label, move |id, input| {
             let (Some(batch), mut out) = (input.batch()?, Segment::new()) else { return Ok(None) };
-            let taken = batch
-                .show(|item| if out.is_full(BATCH_BYTES) { Ok(false) } else { expand(item, &mut out).map(|()| true) });
+            let taken = batch.visit_while(|item| {
+                if out.is_full(BATCH_BYTES) { Ok(false) } else { expand(item, &mut out).map(|()| true) }
+            });
             batch.advance(taken.map_err(|error| failed(id, error))?);
             input.release_finished_batch();
             Ok(Some(Batch::Owned(out.objects.into_iter())))

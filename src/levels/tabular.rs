@@ -1,3 +1,5 @@
+//! The codecs that a trial can measure: those with a schema, which it needs to hash the values and count the nulls.
+
 use crate::codec::{Codec, Records, Rows};
 use crate::row::{Record, Schema};
 

@@ -1,3 +1,5 @@
+//! Runs the timed passes over one storage level, and gathers their figures.
+
 use std::fmt;
 use std::hint::black_box;
 use std::sync::Arc;
@@ -33,7 +35,7 @@ pub struct Measurement {
     pub scan: Duration,
     /// What the cached partitions took of the budget in the end, bookkeeping included.
     pub memory_bytes: usize,
-    /// What they took of the disk quota.
+    /// What the cached partitions took of the disk quota.
     pub disk_bytes: u64,
     /// The share of partitions that were in memory or on disk.
     pub fraction_cached: f64,
@@ -50,8 +52,8 @@ pub struct Measurement {
 }
 
 impl Trial {
-    /// A trial over this many partitions, each time in a new store of these settings. It makes
-    /// three timed passes after the fill, on all cores.
+    /// A trial over this many partitions. Each run builds a new store from `store`. By default it makes three timed
+    /// passes after the fill, on all cores.
     pub fn new(store: Builder, partitions: u32) -> Self {
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
@@ -85,7 +87,8 @@ impl Trial {
         Self { is_cold, ..self }
     }
 
-    /// Reports the partition reads done and their total: once the store exists, and after each.
+    /// Calls `report` with the number of partition reads done and the number planned: once when the store has been
+    /// built, and then after each read.
     pub fn on_progress(self, report: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
         Self { on_progress: Arc::new(report), ..self }
     }

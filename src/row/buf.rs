@@ -1,3 +1,5 @@
+//! [`RowBuf`], a single row that owns its bytes.
+
 use std::fmt;
 
 use super::encode::{self, Datum};
@@ -9,6 +11,16 @@ use super::{Chunk, Layout, Row, RowError, Schema, ToRow, Value};
 
 /// One row in memory of its own. Its fixed-width fields can be set in place, as the running totals
 /// of an aggregate need.
+///
+/// ```
+/// use offheap::row::{Layout, RowBuf, Schema, Value};
+///
+/// let schema: Schema = "city string, visits bigint".parse()?;
+/// let mut total = RowBuf::new(&schema, Layout::Compact, [Value::Str("Oslo"), Value::I64(1)])?;
+/// total.set(1, 2_i64)?;
+/// assert_eq!(total.as_row().get::<i64>(1)?, Some(2));
+/// # Ok::<(), offheap::row::RowError>(())
+/// ```
 #[derive(Clone)]
 pub struct RowBuf {
     /// A chunk of one row.

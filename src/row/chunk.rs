@@ -1,4 +1,5 @@
-//! Chunks of rows in a caller's buffer.
+//! The public way to write and read chunks of rows in a caller's buffer. `table` has the chunk's frame, and
+//! `encode` the rows' bytes.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -28,7 +29,7 @@ pub trait ToRow: Sealed {
 fn append(table: &mut ChunkBuilder<'_>, layout: Layout, row: &impl Fields, all_utf8: bool) -> Option<SpaceNeeded> {
     let needs = encode::append_row(table, layout, row).err();
     if needs.is_none() && !all_utf8 {
-        table.note_other_encoding();
+        table.note_non_utf8();
     }
     needs
 }
@@ -111,13 +112,13 @@ impl<'a> ChunkWriter<'a> {
     /// The row does not match the schema, or the buffer is full. The chunk is then unchanged.
     pub fn push(&mut self, row: impl ToRow) -> Result<(), RowError> {
         let (schema, layout) = (self.schema, self.layout);
-        refuse_if(row.append_to(&mut self.table(), schema, layout)?)
+        fail_if_full(row.append_to(&mut self.table(), schema, layout)?)
     }
 
     /// Appends a record whose [`Record::schema`] equals the chunk's.
     ///
     /// # Errors
-    /// As [`ChunkWriter::push`].
+    /// The same as [`ChunkWriter::push`].
     #[inline]
     pub fn push_record<T: Record>(&mut self, record: &T) -> Result<(), RowError> {
         let record_type = Some(std::any::TypeId::of::<T>());
@@ -126,17 +127,17 @@ impl<'a> ChunkWriter<'a> {
             self.checked_record = record_type;
         }
         let layout = self.layout;
-        refuse_if(encode::append_row(&mut self.table(), layout, &RecordFields::<T>(record.view())).err())
+        fail_if_full(encode::append_row(&mut self.table(), layout, &RecordFields::<T>(record.view())).err())
     }
 
     /// Appends the rows of a batch. If the buffer fills, `rows` keeps those that are left.
     ///
     /// # Errors
-    /// As [`ChunkWriter::push`], but the rows that fitted stay.
+    /// The same as [`ChunkWriter::push`], but the rows that fitted stay.
     #[cfg(feature = "arrow")]
     pub fn push_arrow(&mut self, rows: &mut super::ArrowRows) -> Result<(), RowError> {
         let (schema, layout) = (self.schema, self.layout);
-        refuse_if(rows.append_rest(&mut self.table(), schema, layout)?)
+        fail_if_full(rows.append_rest(&mut self.table(), schema, layout)?)
     }
 
     /// Finishes the chunk. It takes the start of the buffer, and no more of it than it needs.
@@ -153,7 +154,7 @@ impl<'a> ChunkWriter<'a> {
 }
 
 #[inline]
-fn refuse_if(needs: Option<SpaceNeeded>) -> Result<(), RowError> {
+fn fail_if_full(needs: Option<SpaceNeeded>) -> Result<(), RowError> {
     match needs {
         None => Ok(()),
         Some(needs) => Err(RowError::BufferFull { needed: padded(needs.checked()?) }),

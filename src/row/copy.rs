@@ -1,8 +1,8 @@
-//! `copy_from_slice` for values that are mostly short.
+//! A faster `copy_from_slice` for strings and binary values, which are mostly short.
 #![allow(unsafe_code)]
 
-/// It makes no call for a short value, and has few branches to mispredict: four moves that overlap
-/// cover a fourfold range of lengths.
+/// Copies `from` to `out`. A short value needs no call to `memcpy`, and few branches that could be mispredicted:
+/// four overlapping moves of N bytes cover every length from N to 4N - 1.
 #[inline(always)]
 pub(crate) fn copy_bytes(out: &mut [u8], from: &[u8]) {
     assert!(out.len() == from.len());

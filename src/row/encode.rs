@@ -6,9 +6,9 @@
 use super::layout::{self, Geometry, Layout, Placer, Slot, WIDE, padded, set_null, write_u32, write_u64};
 use super::table::{ChunkBuilder, Room, SpaceNeeded};
 
-/// One value on its way into a row or array.
+/// One value to be encoded into a row or array.
 pub trait Datum {
-    /// The room that values of this type take.
+    /// How values of this type are stored.
     fn slot(&self) -> Slot;
     /// Whether there is no value. If so, the methods below are not called.
     fn is_null(&self) -> bool;
@@ -24,7 +24,8 @@ pub trait Sink {
     fn put(&mut self, datum: impl Datum);
 }
 
-/// A row on its way into a chunk. It gives the same values each time it is asked.
+/// A row to be encoded. `each` is called once to measure and once to write, and must give the same values both
+/// times.
 pub(crate) trait Fields {
     fn geometry(&self) -> Geometry;
     fn each(&self, sink: &mut impl Sink);

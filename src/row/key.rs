@@ -49,6 +49,17 @@ impl From<usize> for KeyColumn {
 /// The rules are Spark's: null equals null, `-0.0` equals `0.0`, NaN equals NaN and is larger than
 /// any other number, strings compare by their bytes, and arrays and structs compare element by
 /// element with nulls first.
+///
+/// ```
+/// use offheap::row::{KeyColumn, KeyColumns, Layout, RowBuf, Schema, Value};
+///
+/// let schema: Schema = "score double".parse()?;
+/// let low = RowBuf::new(&schema, Layout::Compact, [Value::F64(1.5)])?;
+/// let high = RowBuf::new(&schema, Layout::Spark, [Value::F64(9.0)])?;
+/// let best_first = KeyColumns::new(&schema, [KeyColumn::descending(0)])?;
+/// assert!(best_first.key(high.as_row())? < best_first.key(low.as_row())?);
+/// # Ok::<(), offheap::row::RowError>(())
+/// ```
 #[derive(Debug, Clone)]
 pub struct KeyColumns {
     schema: Schema,
@@ -149,9 +160,9 @@ fn float_rank(value: f64) -> i64 {
     }
 }
 
-/// Tells apart types whose equal bytes are different values.
+/// Distinguishes types that are stored alike but mean different things, such as `int` and `date`.
 #[inline]
-fn meaning(data_type: &DataType) -> (Physical, u8) {
+fn logical_type(data_type: &DataType) -> (Physical, u8) {
     let within_physical = match data_type {
         DataType::Decimal(_, scale) => *scale,
         DataType::Date | DataType::Timestamp | DataType::Binary => 1,
@@ -180,7 +191,7 @@ fn compare(left: Cell<'_>, right: Cell<'_>) -> Ordering {
                 }
             }
         }
-        (a, b) => meaning(left.data_type()).cmp(&meaning(right.data_type())).then(a.cmp(&b)),
+        (a, b) => logical_type(left.data_type()).cmp(&logical_type(right.data_type())).then(a.cmp(&b)),
     }
 }
 

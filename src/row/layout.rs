@@ -17,7 +17,7 @@ pub enum Layout {
     Spark,
 }
 
-/// The room that a type's values take.
+/// How the values of a type are stored in a row: in the slot itself, or in a payload that the slot points to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Slot {
     /// This many little-endian bytes, in the slot itself.
@@ -34,7 +34,7 @@ pub enum Slot {
 pub(crate) const WIDE: usize = 16;
 
 impl Slot {
-    /// Bytes among a compact row's fixed-width fields.
+    /// The bytes that a value takes among a compact row's fixed-width fields.
     #[inline(always)]
     pub(crate) const fn compact_width(self) -> usize {
         match self {
@@ -44,7 +44,7 @@ impl Slot {
         }
     }
 
-    /// Bytes among an array's slots.
+    /// The width of an element's slot in an array.
     #[inline(always)]
     pub(crate) const fn element_width(self) -> usize {
         match self {
@@ -96,9 +96,10 @@ pub struct Place {
     pub(crate) slot: Slot,
     pub(crate) compact: usize,
     pub(crate) spark: usize,
-    /// The first variable-length value of a compact row ends where the previous row's last one
-    /// starts. That slot counts from the previous row, so this much (the stride) comes off it.
-    pub(crate) borrowed_end: Option<usize>,
+    /// Set, to the stride, for the first variable-length field. In a compact row its value ends where the previous
+    /// row's last value starts. The slot that says where is an offset from the previous row, so the stride is
+    /// subtracted from it.
+    pub(crate) end_in_previous_row: Option<usize>,
 }
 
 impl Place {
@@ -135,11 +136,11 @@ impl Placer {
     pub(crate) const fn next(&mut self, slot: Slot) -> Place {
         let index = self.index;
         let spark = spark_bitmap(self.geometry.fields) + 8 * index;
-        let mut place = Place { index, slot, compact: self.next_fixed, spark, borrowed_end: None };
+        let mut place = Place { index, slot, compact: self.next_fixed, spark, end_in_previous_row: None };
         if matches!(slot, Slot::Variable) {
             place.compact = self.next_variable;
             if self.next_variable == self.geometry.first_variable_slot() {
-                place.borrowed_end = Some(self.geometry.stride);
+                place.end_in_previous_row = Some(self.geometry.stride);
             }
             self.next_variable += 4;
         }
@@ -222,7 +223,7 @@ pub(crate) fn spark_range(bytes: &[u8], offset: usize, slot: Slot) -> std::ops::
 pub(crate) fn compact_range(row: &[u8], place: &Place, first_end: u32) -> std::ops::Range<usize> {
     match place.slot {
         Slot::Variable => {
-            let end = match place.borrowed_end {
+            let end = match place.end_in_previous_row {
                 Some(_) => first_end as usize,
                 None => read_u32(row, place.compact - 4),
             };

@@ -11,7 +11,8 @@
 use super::RowError;
 use super::layout::{Geometry, Layout, MAX_ROW_BYTES, read_u32, write_u32};
 
-/// Item count (u32), format, flags, two zeros, stride (u32), and the slot before entry 0 (u32).
+/// The length of the header: item count (u32), format, flags, two zeros, stride (u32), and the slot before entry 0
+/// (u32).
 pub(crate) const HEADER: usize = 16;
 pub(crate) const MAX_CHUNK_BYTES: usize = 1 << 31;
 const FORMAT_AT: usize = 4;
@@ -65,12 +66,12 @@ pub(crate) struct ChunkCursor {
     pub(crate) items: usize,
     front: usize,
     back: usize,
-    has_other_encoding: bool,
+    has_non_utf8: bool,
 }
 
 impl ChunkCursor {
     pub(crate) fn empty(capacity: usize) -> Self {
-        Self { items: 0, front: HEADER, back: capacity, has_other_encoding: false }
+        Self { items: 0, front: HEADER, back: capacity, has_non_utf8: false }
     }
 
     /// The unused bytes between entries and payloads.
@@ -91,7 +92,7 @@ impl ChunkCursor {
             }
         }
         bytes[self.front..self.back - shrink].fill(0);
-        bytes[..HEADER].copy_from_slice(&header(shape, self.items, !self.has_other_encoding, len));
+        bytes[..HEADER].copy_from_slice(&header(shape, self.items, !self.has_non_utf8, len));
         len
     }
 }
@@ -106,8 +107,9 @@ pub(crate) fn header(shape: Shape, items: usize, all_utf8: bool, len: usize) -> 
     header
 }
 
-/// What comes before the one payload, of `len` bytes, in the shortest chunk that is a multiple of `unit`.
-/// It is written to `out`, which holds zeros.
+/// Builds the bytes that precede the payload in a chunk of one item: header, entry and padding. The payload has
+/// `len` bytes, and the chunk is padded to the next multiple of `unit`. The result is the start of `out`, which
+/// must hold zeros.
 #[cfg(feature = "store")]
 pub(crate) fn head_before(len: usize, shape: Shape, unit: usize, out: &mut [u8]) -> &[u8] {
     let head = (HEADER + shape.stride + len).next_multiple_of(unit) - len;
@@ -127,7 +129,7 @@ pub struct ChunkBuilder<'a> {
 pub struct SpaceNeeded(pub(crate) usize);
 
 impl SpaceNeeded {
-    /// The size to provide, unless the item is past the limit.
+    /// The chunk size to allocate, or an error if the item is larger than [`MAX_ROW_BYTES`].
     pub(crate) fn checked(self) -> Result<usize, RowError> {
         match self.0 - HEADER {
             bytes if bytes > MAX_ROW_BYTES => Err(RowError::TooLarge { bytes }),
@@ -204,7 +206,7 @@ impl ChunkBuilder<'_> {
                 write_u32(slot, 0, room.distance + within);
             }
         });
-        self.fill.has_other_encoding |= appended.is_ok() && !is_all_utf8(chunk);
+        self.fill.has_non_utf8 |= appended.is_ok() && !is_all_utf8(chunk);
         appended
     }
 
@@ -214,8 +216,9 @@ impl ChunkBuilder<'_> {
         &mut self.bytes[self.fill.front..self.fill.back]
     }
 
-    /// Adds an item whose payload is at `written` in the gap. It moves to a multiple of `align`
-    /// from the payloads before it, and its length is the first of its entry's two words.
+    /// Adds an item whose payload has already been written to the range `written` of the gap. The payload is moved
+    /// next to the earlier ones and padded to a multiple of `align`. The entry is two words: the unpadded length,
+    /// and the slot.
     #[cfg(feature = "store")]
     pub(crate) fn append_from_gap(&mut self, written: std::ops::Range<usize>, align: usize) -> Result<(), SpaceNeeded> {
         let (len, padded) = (written.len(), written.len().next_multiple_of(align));
@@ -231,8 +234,8 @@ impl ChunkBuilder<'_> {
     }
 
     /// Records that the chunk holds a string that is not UTF-8.
-    pub(crate) fn note_other_encoding(&mut self) {
-        self.fill.has_other_encoding = true;
+    pub(crate) fn note_non_utf8(&mut self) {
+        self.fill.has_non_utf8 = true;
     }
 }
 

@@ -1,3 +1,5 @@
+//! The command line. Doc comments on the subcommands and flags here are the text of `--help`.
+
 use std::path::PathBuf;
 
 use bytesize::ByteSize;

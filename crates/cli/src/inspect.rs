@@ -16,7 +16,7 @@ use offheap::row::{ArrowConverter, Row, RowBuf};
 use crate::args::InspectArgs;
 use crate::text::{count, one_line};
 
-/// Only a chunk at a time is used of it, and it has room for the largest.
+/// The store's budget. Only one chunk is in memory at a time, and this has room for the largest possible.
 const BUDGET: usize = 8 << 30;
 const LONGEST_VALUE: usize = 60;
 

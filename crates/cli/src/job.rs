@@ -41,7 +41,7 @@ pub enum Message {
         rows: u64,
         nulls: Vec<u64>,
     },
-    /// This level failed, and others may not.
+    /// This level failed, but others may succeed.
     LevelFailed(String),
     /// No level can succeed.
     InputFailed(String),

@@ -73,7 +73,7 @@ fn plan(args: &LevelsArgs) -> Result<Job> {
             .map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), |threads| threads as usize),
         is_cold: args.cold,
     };
-    // Before the input is read through, which may take long.
+    // Check the budget before reading through the input, which may take long.
     job.store(false).build().context("--memory")?;
     if let Some(path) = &args.file {
         job.input = Input::File(FileInput::plan(path, args)?);
@@ -85,7 +85,7 @@ fn worker_pipe() -> MutexGuard<'static, Option<ChildStdin>> {
     WORKER.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Runs a worker to its end, and returns its last word.
+/// Runs a worker until it exits, and returns its final message.
 fn measure(job: &Job, level: StorageLevel, bar: &ProgressBar) -> Result<Message> {
     let mut command = Command::new(std::env::current_exe()?);
     let mut worker =
@@ -109,7 +109,7 @@ fn measure(job: &Job, level: StorageLevel, bar: &ProgressBar) -> Result<Message>
     }
     let status = worker.wait()?;
     if !status.success() && level.uses_disk() {
-        // Building a store clears what dead ones left in its directory.
+        // Building a store deletes the spill files that dead stores left in its directory.
         let _ = job.store(true).build();
     }
     if WAS_INTERRUPTED.load(Ordering::SeqCst) {

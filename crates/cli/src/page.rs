@@ -28,7 +28,7 @@ p, td + td, .columns td { overflow-wrap: anywhere }
 <h1>Storage levels</h1>
 "#;
 
-/// Finds a slip in the name before the measurements, which may take long.
+/// Checks the page's path before the measurements, which may take long.
 pub fn check_target(target: &Path, input: Option<&Path>) -> Result<()> {
     let folder = target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     ensure!(folder.is_dir(), "--html {}: there is no folder {}", target.display(), folder.display());
@@ -36,7 +36,7 @@ pub fn check_target(target: &Path, input: Option<&Path>) -> Result<()> {
     ensure!(!names_folder, "--html {} is a folder", target.display());
     let is_input = input.is_some_and(|input| same_file::is_same_file(input, target).unwrap_or(false));
     ensure!(!is_input, "--html {} would overwrite the input", target.display());
-    // `--html data.csv`, with the page's name left out, must not cost the data.
+    // `--html data.csv`, with the page's name forgotten, must not overwrite the data.
     let is_page =
         target.extension().is_some_and(|end| end.eq_ignore_ascii_case("html") || end.eq_ignore_ascii_case("htm"));
     let has_contents = target.metadata().is_ok_and(|found| found.is_file() && found.len() > 0);

@@ -150,7 +150,7 @@ impl<'a> Report<'a> {
         ]
     }
 
-    /// Each one's name, type and nulls.
+    /// Each column's name, type and number of nulls.
     pub fn columns(&self) -> impl Iterator<Item = (&str, String, Option<u64>)> {
         self.schema.fields().iter().enumerate().map(|(index, field)| {
             (field.name(), field.data_type().to_string(), self.contents.as_ref().map(|(_, nulls)| nulls[index]))
@@ -161,7 +161,7 @@ impl<'a> Report<'a> {
         self.levels.iter().filter_map(|(level, outcome)| Some((*level, outcome.as_ref().ok()?))).collect()
     }
 
-    /// There is none if the levels did not read the same data.
+    /// The level to recommend, or `None` if the levels did not read the same data.
     pub fn recommendation(&self) -> Option<Recommendation> {
         recommend(&self.measured()).filter(|_| self.disagreement().is_none())
     }

@@ -12,7 +12,8 @@ use crate::job::{Figures, Input, Job, Message};
 use crate::levels::INTERRUPTED;
 use crate::{scan, tpch};
 
-/// Before this is set, the store's folder may lack the marker by which it is cleared.
+/// Set once the store is built. Until then its folder may lack the lock file by which a later store recognises and
+/// clears it.
 static STORE_IS_BUILT: OnceLock<()> = OnceLock::new();
 
 pub fn run() -> Result<()> {
@@ -20,7 +21,7 @@ pub fn run() -> Result<()> {
     let mut line = String::new();
     io::stdin().read_line(&mut line)?;
     let (job, level): (Job, String) = serde_json::from_str(&line)?;
-    // The parent closes the pipe to stop us, and so does its death.
+    // The pipe closes when the parent wants this worker to stop, and also when the parent dies.
     std::thread::spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         stop();
@@ -77,7 +78,7 @@ fn figures(measured: &Measurement) -> Figures {
     }
 }
 
-/// Not `getrusage`, whose figure starts from the parent's.
+/// The peak resident memory of this process. `getrusage` will not do, because its figure starts from the parent's.
 fn peak_rss_bytes() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let kibibytes: u64 =

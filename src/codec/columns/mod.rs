@@ -46,7 +46,8 @@ use super::{Codec, Contents, Encode, ItemError};
 #[derive(Clone)]
 pub struct ArrowColumns {
     schema: SchemaRef,
-    /// The store tells blocks' types apart by a row schema. This one's only name spells out the Arrow schema.
+    /// The store tells the types of blocks apart by a row schema. This one has a single column, whose name spells
+    /// out the Arrow schema.
     identity: Schema,
 }
 
@@ -66,7 +67,8 @@ impl ArrowColumns {
         Ok(Self { identity: Schema::builder().nullable(description, DataType::Void).build()?, schema })
     }
 
-    /// A batch as items, in the order to write them. What a slice leaves out of its buffers is not kept.
+    /// Splits a batch into one item for each column, in the order to write them. Of a sliced array, only the slice
+    /// is kept.
     ///
     /// # Errors
     /// The batch does not match the schema.
@@ -130,7 +132,7 @@ impl ArrowColumnView<'_> {
         self.read(&Buffer::from_slice_ref)
     }
 
-    /// Its values where they lie.
+    /// Its values, as an array over the block's own bytes.
     ///
     /// # Safety
     /// The bytes of the view stay where they are, unchanged, while `pin` lives.

@@ -125,7 +125,8 @@ impl<'a> Parser<'a, '_> {
     }
 }
 
-/// Arrow validates the values within an array's length, and some arrays read their whole buffer.
+/// Refuses a fixed-width buffer of any but the exact length. Arrow validates only the values within an array's
+/// length, yet some arrays read their whole buffer.
 fn require_exact(data_type: &DataType, len: usize, buffers: &[Buffer]) -> Result<(), ArrowError> {
     use DataType::{Binary, LargeBinary, LargeList, LargeUtf8, List, Map, Utf8};
     require(i32::try_from(len).is_ok(), "it has 2^31 values or more")?;

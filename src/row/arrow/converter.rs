@@ -1,3 +1,6 @@
+//! [`ArrowConverter`], the entry point of Arrow conversion. `from_arrow` and `tile` encode rows; `gather` and
+//! `to_arrow` build arrays.
+
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -131,7 +134,8 @@ pub struct ArrowRows {
     schema: Schema,
     columns: Columns,
     rest: Range<usize>,
-    /// It follows how many rows fit, since a tile measures all its rows and large ones are slow to measure.
+    /// How many rows to try in the next tile. It adapts to how many fitted, because a tile measures all its rows,
+    /// and large rows are slow to measure.
     tile_rows: usize,
 }
 

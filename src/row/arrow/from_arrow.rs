@@ -26,8 +26,9 @@ pub(super) struct Column {
     pub(super) slot: Slot,
     pub(super) nulls: Option<NullBuffer>,
     is_required: bool,
-    /// It, or something inside it, is required and has nulls. They may yet lie under null parents.
-    is_suspect: bool,
+    /// This column, or one nested in it, is required but has nulls. That is an error unless they all lie under null
+    /// parents.
+    may_have_forbidden_nulls: bool,
     pub(super) values: Values,
 }
 
@@ -62,13 +63,14 @@ impl Column {
             _ => {}
         }
         let (nulls, values) = (array.logical_nulls().filter(|nulls| nulls.null_count() > 0), values(array, data_type)?);
-        let is_suspect = !nullable && nulls.is_some() || values.children().iter().any(|child| child.is_suspect);
-        Ok(Self { slot: data_type.slot(), nulls, is_required: !nullable, is_suspect, values })
+        let may_have_forbidden_nulls =
+            !nullable && nulls.is_some() || values.children().iter().any(|child| child.may_have_forbidden_nulls);
+        Ok(Self { slot: data_type.slot(), nulls, is_required: !nullable, may_have_forbidden_nulls, values })
     }
 
     /// Whether these values, or anything inside them, would put a null where the schema allows none.
     pub(super) fn has_forbidden_null(&self, mut range: Range<usize>) -> bool {
-        self.is_suspect
+        self.may_have_forbidden_nulls
             && range.any(|index| match At(self, index) {
                 at if at.is_null() => self.is_required,
                 at => self.values.children().iter().any(|child| child.has_forbidden_null(at.inner_range())),
@@ -103,7 +105,8 @@ fn values(array: &dyn Array, data_type: &DataType) -> Result<Values, ArrowError>
             {
                 return Ok(Values::Fixed(narrow.into()));
             }
-            // What lies under a null may be out of range, so only this look is final.
+            // The fast path above also sees the slots of nulls, which may hold anything. Only this check, which
+            // skips them, may fail.
             if let Some(value) = unscaled.iter().flatten().find(|&value| !fits_precision(value, *precision)) {
                 return Err(inexact(value, data_type));
             }
@@ -215,7 +218,7 @@ fn intervals(array: &dyn Array) -> Result<Vec<Interval>, ArrowError> {
 pub(super) struct At<'a>(pub(super) &'a Column, pub(super) usize);
 
 impl At<'_> {
-    /// The places of this value's parts in the columns inside it.
+    /// The range of this value's elements in the child columns.
     fn inner_range(&self) -> Range<usize> {
         match &self.0.values {
             Values::List(offsets, _) => offsets[self.1] as usize..offsets[self.1 + 1] as usize,
@@ -228,7 +231,7 @@ impl At<'_> {
         Variant { value: values.value(self.1), metadata: metadata.value(self.1) }
     }
 
-    /// Apart from the common types, so that those inline.
+    /// Kept separate from the common types, so that their code is small enough to inline.
     fn rare_len(&self) -> usize {
         match &self.0.values {
             Values::WideDecimal(values) => wide_len(values.value(self.1)),

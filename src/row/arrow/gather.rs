@@ -14,8 +14,8 @@ use crate::row::{Cell, DataType, Field, Row};
 use super::to_arrow;
 use super::types::{cast, number_type};
 
-/// Every column reads a tile in turn, so it should stay in the processor's first cache. It is whole
-/// words of a bitmap.
+/// The rows in a tile. Every column reads the tile in turn, so it should fit in the L1 cache. It is a multiple of
+/// 64, so that a tile fills whole words of a bitmap.
 pub(super) const TILE_ROWS: usize = 128;
 
 pub(super) struct Gatherer<'a> {
@@ -53,7 +53,7 @@ impl<'a> Gatherer<'a> {
         Self { field, place, arrow, rows, validity: Vec::new(), values }
     }
 
-    /// The rows have the schema that the field is of.
+    /// Appends this column of `tile`, whose rows must have the schema that the field belongs to.
     pub(super) fn add<'row: 'a>(&mut self, tile: &[Row<'row>]) -> Result<(), ArrowError> {
         let place = *self.place;
         match &mut self.values {
@@ -119,7 +119,7 @@ impl<O: OffsetSizeTrait> Strings<O> {
         }));
         O::from_usize(end).ok_or(ArrowError::OffsetOverflowError(end))?;
         if start == 0 {
-            // The first rows predict the rest, though a few huge ones must not predict gigabytes.
+            // Reserve for the remaining rows by the size of the first, with a cap in case those few are huge.
             let tiles_left = (self.offsets.capacity() - self.offsets.len()).div_ceil(TILE_ROWS);
             self.bytes.reserve(end + (end + end / 8).min(256 * TILE_ROWS) * tiles_left);
         }
@@ -139,7 +139,7 @@ impl<O: OffsetSizeTrait> Strings<O> {
         data_type: &DataType,
         arrow: &Arrow,
     ) -> Result<ArrayRef, ArrowError> {
-        // Engines charge a buffer's whole capacity.
+        // Query engines count a buffer's whole capacity against their memory limit.
         self.bytes.shrink_to(self.bytes.len() + self.bytes.len() / 4);
         let (offsets, bytes) = (OffsetBuffer::new(self.offsets.into()), self.bytes.into());
         if *data_type == DataType::String {

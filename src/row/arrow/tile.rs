@@ -1,4 +1,4 @@
-//! Encoding compact rows a column at a time, in tiles that stay in the processor's first cache.
+//! Encoding compact rows a column at a time, in tiles that stay in the L1 cache.
 //! The bytes are those that encoding each row would give.
 
 use std::ops::Range;
@@ -15,7 +15,7 @@ use super::from_arrow::{At, Column, Columns, Values};
 
 const TILE_ROWS: usize = 128;
 
-/// Appends the first of `rows`, as many as fit a tile and the chunk, and says how many.
+/// Appends rows from the start of `rows`, as many as fit in one tile and in the chunk, and returns how many.
 pub(super) fn append(table: &mut ChunkBuilder<'_>, columns: &Columns, places: &[Place], rows: Range<usize>) -> usize {
     let (stride, first, room) = (columns.geometry.stride, rows.start, table.fill.gap());
     let mut sizes = [0; TILE_ROWS];
@@ -37,7 +37,7 @@ pub(super) fn append(table: &mut ChunkBuilder<'_>, columns: &Columns, places: &[
         entries.fill(0);
         let ends = &mut sizes[..count];
         ends.iter_mut().for_each(|end| *end -= count * stride);
-        // The next tile's memory arrives while this one is written, a little with each column.
+        // Prefetch the next tile's memory while this one is written, a few cache lines with each column.
         let (front, back) = (payloads.as_ptr(), payloads.as_ptr_range().end.wrapping_sub(payload));
         let entry_lines = (0..count * stride).step_by(CACHE_LINE).map(|offset| front.wrapping_add(offset));
         let mut next_lines = entry_lines
@@ -117,7 +117,7 @@ impl Tile<'_> {
         }
     }
 
-    /// On its own, the loop has registers for all it needs.
+    /// Kept out of line, so that the loop has enough registers.
     #[inline(never)]
     fn write_variable<V>(
         &mut self,

@@ -20,7 +20,8 @@ use crate::row::{Cell, DataType, Interval, Map, Row, Schema, Variant};
 
 use super::types::{cast, inexact, list_element, number_type, retype, time_scale};
 
-/// `cells` are of `data_type`, which was paired with `arrow`.
+/// Builds an array of type `arrow` from `cells`. They are of `data_type`, the column type that the converter paired
+/// with `arrow`.
 pub(super) fn array(cells: &[Cell<'_>], data_type: &DataType, arrow: &Arrow) -> Result<ArrayRef, ArrowError> {
     match (data_type, arrow) {
         (_, Arrow::Dictionary(key, values)) => dictionary(cells, data_type, arrow, key, values),
@@ -94,7 +95,7 @@ fn nulls(cells: &[Cell<'_>]) -> Option<NullBuffer> {
     cells.iter().any(|cell| cell.is_null()).then(|| cells.iter().map(|cell| !cell.is_null()).collect())
 }
 
-/// `bytes` are `len` values as rows hold them, which is as `stored`.
+/// Builds an array from `bytes`, which hold `len` values in their row encoding, that of the type `stored`.
 pub(super) fn numbers(
     stored: Arrow,
     len: usize,

@@ -1,3 +1,5 @@
+//! `Vec<T>` as an `array` column, and its view.
+
 use std::fmt;
 
 use crate::row::encode::{self, Elements};

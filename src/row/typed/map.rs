@@ -1,3 +1,5 @@
+//! `HashMap` and `BTreeMap` as `map` columns, and their view.
+
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
@@ -9,7 +11,7 @@ use crate::row::{DataType, encode};
 use super::list::elements;
 use super::{Element, ListView, NotNull, Record, allocation_size, depth_around};
 
-/// One of the standard library's maps. It cannot be named, and so not implemented, outside.
+/// `HashMap` or `BTreeMap`. Other crates cannot name this trait, and so cannot implement it.
 pub trait StandardMap: Send + Sync + 'static {
     type Key: Record;
     type Value: Record;
@@ -59,7 +61,7 @@ type ValueView<'a, M> = <<M as StandardMap>::Value as Record>::View<'a>;
 /// The view of a `HashMap` or `BTreeMap`, `M`. Entries come in the order the map gave them.
 pub struct MapView<'a, M> {
     object: Option<&'a M>,
-    /// Without an object, a valid map of `M`'s types whose strings are UTF-8.
+    /// If the view is not of an object: a valid encoded map of `M`'s types, whose strings are UTF-8.
     encoded: &'a [u8],
     invariant: PhantomData<fn(M)>,
 }

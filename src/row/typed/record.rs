@@ -26,6 +26,17 @@ use crate::row::{Cell, DataType, Field, Schema, table};
 /// | a derived struct `Name` | `struct` | `NameView`, with a method for each field |
 ///
 /// A struct or tuple is a row of its fields. Any other type is a row of one column, `value`.
+///
+/// ```
+/// use offheap::Record;
+///
+/// #[derive(Record)]
+/// struct Order { id: i64, note: Option<String> }
+///
+/// assert_eq!(Order::schema().to_string(), "id bigint NOT NULL, note string");
+/// assert_eq!(Order { id: 7, note: Some("rush".into()) }.view().note(), Some("rush"));
+/// ```
+///
 /// A field of a type that is not listed does not compile:
 ///
 /// ```compile_fail,E0277
@@ -78,13 +89,13 @@ pub unsafe trait Record: Sized + Send + Sync + 'static {
         Field::new(name, Self::data_type(), Self::NULLABLE)
     }
 
-    /// Whether this type holds a value of its column type, which may be wider.
+    /// Whether the value in a cell is in this type's range. The column type may be wider, as `bigint` is for `u32`.
     #[doc(hidden)]
     fn holds(_cell: Cell<'_>) -> bool {
         true
     }
 
-    /// The same for the cells of a whole row.
+    /// Like `holds`, for all the cells of a row.
     #[doc(hidden)]
     fn holds_columns<'a>(mut cells: impl Iterator<Item = Cell<'a>>) -> bool {
         cells.all(Self::holds)
@@ -145,7 +156,7 @@ pub trait NotNull: Record {}
 #[diagnostic::on_unimplemented(message = "`{Self}` cannot be stored in a row", label = "not a Record")]
 pub trait Element: Record {}
 
-/// A view on its way into a row or array.
+/// Adapts a view to `Datum`, to encode it as a field or an array element.
 pub struct RecordDatum<'a, T: Record>(pub T::View<'a>);
 
 impl<T: Record> Datum for RecordDatum<'_, T> {
@@ -170,7 +181,7 @@ impl<T: Record> Datum for RecordDatum<'_, T> {
     }
 }
 
-/// The schema of a Rust type, which only a type past the limits lacks.
+/// Builds the schema of a Rust type. It panics if the type is past the limits on nesting or field count.
 pub fn schema_of(fields: impl IntoIterator<Item = Field>) -> Schema {
     Schema::new(fields).unwrap_or_else(|error| panic!("this type cannot be a record: {error}"))
 }
@@ -251,7 +262,7 @@ impl<'a, T> RawView<'a, T> {
             let (offset, len) = match (self.form, F::SLOT) {
                 (Form::Compact, Slot::Variable) => {
                     let start = slot_at(place.compact as isize);
-                    let end = match place.borrowed_end {
+                    let end = match place.end_in_previous_row {
                         Some(stride) => slot_at(-4) - stride,
                         None => slot_at(place.compact as isize - 4),
                     };

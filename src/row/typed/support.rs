@@ -6,7 +6,7 @@ use crate::row::{Cell, MAX_DEPTH};
 
 use super::Record;
 
-/// A view on its way into a chunk, as a whole row.
+/// Adapts a view to [`Fields`], to encode it as a whole row.
 pub(crate) struct RecordFields<'a, T: Record>(pub(crate) T::View<'a>);
 
 impl<T: Record> Fields for RecordFields<'_, T> {

@@ -1,3 +1,5 @@
+//! The column types, how each is physically stored, and [`Field`], which names one.
+
 use crate::row::layout::Slot;
 use crate::row::scalar::MAX_NARROW_PRECISION;
 

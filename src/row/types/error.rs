@@ -1,3 +1,5 @@
+//! The error type of schemas, encoding, validation and reads.
+
 use crate::row::MAX_ROW_BYTES;
 
 use super::Schema;

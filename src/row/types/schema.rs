@@ -1,3 +1,5 @@
+//! [`Schema`]: a checked list of columns, with each column's position in a row worked out once.
+
 use std::borrow::Borrow;
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -25,6 +27,15 @@ pub const MAX_FIELDS: usize = 1 << 18;
 ///
 /// Hashing takes constant time. So does comparing, except that the first comparison of two equal schemas that were
 /// built separately reads their fields.
+///
+/// ```
+/// use offheap::row::{DataType, Schema};
+///
+/// let built = Schema::builder().required("id", DataType::Int64).nullable("note", DataType::String).build()?;
+/// assert_eq!(built, "id bigint NOT NULL, note string".parse()?);
+/// assert_eq!(built.index_of("note")?, 1);
+/// # Ok::<(), offheap::row::RowError>(())
+/// ```
 #[derive(Clone)]
 pub struct Schema(Arc<Inner>);
 
@@ -79,7 +90,8 @@ impl Inner {
     }
 }
 
-/// Kept with each schema, so that checking the limits never walks a nested struct again.
+/// The nesting depth and the number of types in a schema. It is stored, so that checking the limits never walks a
+/// nested struct again.
 #[derive(Clone, Copy, Default)]
 struct Extent {
     depth: usize,
@@ -143,7 +155,7 @@ impl Schema {
         self.0.geometry
     }
 
-    /// The memory that it keeps alive, a little overstated.
+    /// The heap memory that the schema keeps alive, a little overstated.
     #[cfg(feature = "store")]
     pub(crate) fn heap_bytes(&self) -> usize {
         fn nested(data_type: &DataType) -> usize {
@@ -229,7 +241,7 @@ impl SchemaBuilder {
         self
     }
 
-    /// Adds a column that may not.
+    /// Adds a column that may not hold nulls.
     pub fn required(mut self, name: impl Into<String>, data_type: DataType) -> Self {
         self.fields.push(Field::new(name, data_type, false));
         self
@@ -238,7 +250,7 @@ impl SchemaBuilder {
     /// Finishes the schema.
     ///
     /// # Errors
-    /// As [`Schema::new`].
+    /// The same as [`Schema::new`].
     pub fn build(self) -> Result<Schema, RowError> {
         Schema::new(self.fields)
     }

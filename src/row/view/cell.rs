@@ -1,3 +1,5 @@
+//! [`Cell`], one encoded value, and the Rust types that it can be read as.
+
 use std::fmt;
 
 use crate::row::encode::Datum;

@@ -1,3 +1,5 @@
+//! [`Row`], a view of one encoded row in either layout.
+
 use std::borrow::Cow;
 use std::fmt;
 
@@ -8,6 +10,18 @@ use crate::row::{Layout, RowError, Schema, murmur, table, validate};
 use super::{Cell, FromCell, Value};
 
 /// A row of a run-time schema, read in place.
+///
+/// ```
+/// use offheap::row::{Layout, RowBuf, Schema, Value};
+///
+/// let schema: Schema = "id bigint NOT NULL, note string".parse()?;
+/// let encoded = RowBuf::new(&schema, Layout::Compact, [Value::I64(7), Value::Null])?;
+/// let row = encoded.as_row();
+/// assert_eq!(row.get::<i64>(0)?, Some(7));
+/// assert_eq!(row.get::<&str>(1)?, None);
+/// assert!(row.get::<f64>(0).is_err());
+/// # Ok::<(), offheap::row::RowError>(())
+/// ```
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
     schema: &'a Schema,
@@ -113,7 +127,7 @@ impl<'a> Row<'a> {
     /// to group or join, use [`KeyColumns`](crate::row::KeyColumns).
     ///
     /// # Errors
-    /// As [`Row::to_unsafe_row`].
+    /// The same as [`Row::to_unsafe_row`].
     pub fn spark_hash(self) -> Result<i32, RowError> {
         Ok(murmur::hash(&self.to_unsafe_row()?))
     }
@@ -123,7 +137,7 @@ impl<'a> Row<'a> {
         layout::is_null(self.bytes, place.index)
     }
 
-    /// The slot of a column that is `WIDTH` bytes wide. That of a null may hold anything.
+    /// The slot of a column that is `WIDTH` bytes wide. If the value is null, the slot may hold anything.
     #[cfg(feature = "arrow")]
     #[inline(always)]
     pub(in crate::row) fn fixed_at<const WIDTH: usize>(self, place: &Place) -> [u8; WIDTH] {

@@ -1,3 +1,5 @@
+//! [`Value`], a decoded value: checking it against a column type, and encoding it.
+
 use crate::row::encode::{self, Datum, Fields, Sink};
 use crate::row::layout::{Geometry, Slot, WIDE};
 use crate::row::scalar::{fits_precision, wide_len, write_wide};
@@ -257,7 +259,7 @@ pub(in crate::row) struct CheckedValues<'a> {
 }
 
 impl<'a> CheckedValues<'a> {
-    /// Also says whether all the strings are UTF-8.
+    /// Checks the values against the schema. The flag that it returns says whether all the strings are UTF-8.
     pub(in crate::row) fn new(values: &'a [Value<'a>], schema: &'a Schema) -> Result<(Self, bool), RowError> {
         if values.len() != schema.fields().len() {
             return Err(RowError::ColumnCount { expected: schema.fields().len(), found: values.len() });

@@ -1,3 +1,5 @@
+//! An input file of any format: planning its partitions in the parent process, and reading one of them in a worker.
+
 use std::ffi::OsString;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;

@@ -1,3 +1,5 @@
+//! Tells a file's format from its extension.
+
 use std::path::Path;
 
 use anyhow::{Result, bail};

@@ -30,7 +30,7 @@ pub(super) fn outline(path: &Path, limit: u64) -> Result<(Framing, Outline)> {
     file.read_exact(&mut magic)?;
     file.rewind()?;
     let mut marks = vec![Mark { row: 0, position: 0 }];
-    // Says whether more rows are wanted.
+    // Records a batch, and returns whether more rows are wanted.
     let mut add_batch = |rows: u64, position: u64| {
         let row = (marks[marks.len() - 1].row + rows).min(limit);
         marks.push(Mark { row, position });

@@ -1,4 +1,5 @@
-//! Files as partitions that can each be read again alone.
+//! Reads input files as partitions that can each be read again on their own. Each format first makes an *outline*
+//! of a file: its schema, and the *marks* at which reading can start.
 
 mod columns;
 mod csv;

@@ -20,7 +20,7 @@ pub(super) struct Mark {
 
 pub struct Outline {
     pub(super) schema: Schema,
-    /// From the first row to just past the last.
+    /// The places where reading can start, in order: from the first row to just past the last.
     pub(super) marks: Vec<Mark>,
     /// The size of the data once decompressed, roughly.
     pub(super) bytes: u64,

@@ -12,7 +12,7 @@ const LONGEST_TYPED: usize = 64;
 
 pub(super) struct Column<'a> {
     candidates: &'a [Spelling],
-    /// Those that read every value so far.
+    /// The candidates that read every value so far.
     possible: Vec<&'a Spelling>,
     values: u64,
     /// Values that no candidate reads.
@@ -54,7 +54,8 @@ impl<'a> Column<'a> {
         value.len() <= LONGEST_TYPED && self.candidates.iter().any(|spelling| spelling.reads(value))
     }
 
-    /// With `commas_are_likely`, `1.234` may well be a whole number.
+    /// Chooses the column's spelling. `commas_are_likely` says that the file probably uses decimal commas, so that
+    /// `1.234` may be a whole number.
     pub(super) fn settle(&self, name: &str, commas_are_likely: bool, notes: &mut Vec<String>) -> Result<Spelling> {
         let (line, value) = &self.witness;
         let Some(&first) = self.possible.first() else {

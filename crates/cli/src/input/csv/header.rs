@@ -35,7 +35,8 @@ pub(super) fn explain(error: csv::Error) -> anyhow::Error {
     }
 }
 
-/// `usual` is the extension's delimiter, which a first line that has it and not the other settles.
+/// Detects the delimiter. `usual` is the one that the file's extension implies. It wins if the first line contains
+/// it and lacks the detected one.
 pub(super) fn sniff_delimiter(path: &Path, usual: u8) -> Result<u8> {
     let mut start = Vec::new();
     File::open(path)?.take(SNIFFED_BYTES).read_to_end(&mut start)?;

@@ -1,4 +1,4 @@
-//! Reads a file through once, and then any part of it.
+//! Reads a CSV file through once to infer its types and outline, and afterwards reads any byte range of it.
 
 use std::fs::File;
 use std::io::Cursor;
@@ -24,7 +24,7 @@ pub struct Dialect {
     delimiter: u8,
     nulls: Vec<String>,
     spellings: Vec<Spelling>,
-    /// Arrow can read the file's own bytes.
+    /// Whether Arrow can parse the file's bytes as they are, without `tidy` rewriting them.
     is_tidy: bool,
 }
 
@@ -51,7 +51,7 @@ pub fn outline(path: &Path, format: Format, args: &LevelsArgs, notes: &mut Vec<S
     let mut names: Vec<&str> = header.iter().map(str::trim).collect();
     let (wanted, texts) = (choose_columns(&names, &args.columns)?, choose_columns(&names, &args.text)?);
     let candidates = Spelling::candidates(args.decimals, args.date_format.as_deref());
-    // `None` for a column that is not read, or is text by the user's word.
+    // `None` for a column that is not read, or that `--text` names.
     let mut columns: Vec<Option<Column<'_>>> = names.iter().map(|_| None).collect();
     wanted.iter().for_each(|&index| columns[index] = Some(Column::new(&candidates)));
     texts.iter().filter(|_| !args.text.is_empty()).for_each(|&index| columns[index] = None);
@@ -132,7 +132,7 @@ impl Dialect {
         })))
     }
 
-    /// The records as Arrow reads them. Text keeps its spaces.
+    /// Rewrites records in the spelling that Arrow parses. Text keeps its spaces.
     fn tidy(&self, records: impl Iterator<Item = csv::Result<StringRecord>>) -> Result<Vec<u8>> {
         let mut writer = csv::WriterBuilder::new().delimiter(self.delimiter).from_writer(Vec::new());
         for record in records {
