@@ -31,6 +31,7 @@
 //! | `metrics` | counters for the `metrics` facade |
 //! | `tracing` | events for `tracing` |
 #![deny(missing_docs)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![cfg_attr(not(test), deny(clippy::unwrap_used))]
 
 #[cfg(not(all(unix, target_pointer_width = "64")))]
@@ -65,7 +66,7 @@ pub use row::Record;
 pub use store::{
     Advice, BlockEvent, BlockId, BlockManager, BlockStatus, Blocks, BoxError, Builder, Costs, DatasetId, DatasetReport,
     Error, Eviction, Lookup, Origin, Pinned, Placement, Reader, Reason, Report, Reservation, Resized, Scratch, Stats,
-    StorageLevel, Stored, TaskMemory, Waiter, Writer,
+    StorageLevel, Stored, TaskMemory, Waiter, WeakBlockManager, Writer,
 };
 
 /// What `#[derive(Record)]` expands to. It may change in any release.

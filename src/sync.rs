@@ -1,13 +1,41 @@
 //! The primitives that the store's threads meet on. With `--cfg shuttle` they are shuttle's, so that
 //! its scheduler runs the real code.
 
+use std::sync::PoisonError;
+
 #[cfg(shuttle)]
-pub(crate) use shuttle::{sync::Condvar, sync::Mutex, sync::MutexGuard, sync::atomic::AtomicU64, thread, thread_local};
+pub(crate) use shuttle::{sync::Condvar, sync::Mutex, sync::MutexGuard, thread, thread_local};
 #[cfg(not(shuttle))]
 #[cfg_attr(not(feature = "store"), allow(unused_imports))]
-pub(crate) use std::{sync::Condvar, sync::Mutex, sync::MutexGuard, sync::atomic::AtomicU64, thread, thread_local};
+pub(crate) use std::{sync::Condvar, sync::Mutex, sync::MutexGuard, thread, thread_local};
 
-/// Marks a race that only reference counts decide, where shuttle would not otherwise switch threads.
+/// A mutex that ignores poisoning. A host's code may panic inside the store, and what these locks
+/// guard is whole whenever that code runs.
+#[derive(Default)]
+pub(crate) struct Lock<T>(Mutex<T>);
+
+impl<T> Lock<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(Mutex::new(value))
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `None` if it is held, by this thread or another.
+    #[cfg(feature = "store")]
+    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        match self.0.try_lock() {
+            Ok(guard) => Some(guard),
+            Err(std::sync::TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(std::sync::TryLockError::WouldBlock) => None,
+        }
+    }
+}
+
+/// Marks a race that only atomics decide, where shuttle would not otherwise switch threads.
 #[cfg(feature = "store")]
 #[inline(always)]
 pub(crate) fn may_switch() {

@@ -1,3 +1,4 @@
+//! Owned bytes of an arena.
 #![allow(unsafe_code)]
 
 use std::fmt;
@@ -7,7 +8,7 @@ use std::ptr::NonNull;
 use super::{ALIGNMENT, Arena, poison};
 
 /// What freed bytes become in debug builds, so that a stale read cannot pass for data.
-const FREED: u8 = 0xdb;
+pub(super) const FREED: u8 = 0xdb;
 
 /// Bytes in an [`Arena`], freed when dropped.
 pub struct Buffer {
@@ -42,13 +43,28 @@ impl Buffer {
         }
     }
 
+    /// With [`Buffer::size`], it gives access to a part of the buffer without a reference to all of it.
+    #[cfg(feature = "store")]
+    pub(crate) fn start(&self) -> NonNull<u8> {
+        self.start
+    }
+
+    #[cfg(feature = "store")]
+    pub(crate) fn size(&self) -> usize {
+        self.len
+    }
+
     /// Keeps `len` bytes readable, and the first `kept` allocated.
     fn release(&mut self, len: usize, kept: usize) {
         let (start, allocated) = (self.start.addr().get(), footprint(self.len));
+        let freed = self.start.as_ptr().wrapping_add(len);
         if cfg!(debug_assertions) {
-            self[len..].fill(FREED);
+            poison::allow(freed, self.len - len);
+            // SAFETY: the range is the buffer's end. No reference to the whole buffer is made, since other
+            // threads may be reading cells in the part that stays.
+            unsafe { freed.write_bytes(FREED, self.len - len) };
         }
-        poison::forbid(self[len..].as_ptr(), self.len - len);
+        poison::forbid(freed, self.len - len);
         self.len = len;
         if kept < allocated {
             self.arena.free(start + kept..start + allocated);

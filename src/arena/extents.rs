@@ -1,3 +1,5 @@
+//! The free lists of the allocator.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 

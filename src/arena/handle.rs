@@ -1,11 +1,11 @@
 //! The limit, and the lock around the allocator.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, PoisonError};
 use std::{fmt, io};
 
-use crate::sync::{Mutex, MutexGuard};
+use crate::sync::{Lock, MutexGuard};
 
 use super::Buffer;
 use super::buffer::footprint;
@@ -25,7 +25,9 @@ const MAX_LIMIT: usize = usize::MAX / 4;
 pub struct Arena(Arc<Shared>);
 
 struct Shared {
-    heap: Mutex<Heap>,
+    heap: Lock<Heap>,
+    /// The bytes of the pages under live buffers, for those who look without taking the heap's lock.
+    held: AtomicUsize,
     /// It changes only under the heap's lock.
     limit: AtomicUsize,
     /// A limit on pages alone.
@@ -82,7 +84,13 @@ impl Shortfall {
         if needed <= limit { Ok(()) } else { Err(Self { bytes: needed - limit, pages_only, system: None }) }
     }
 
-    fn refused(bytes: usize) -> impl FnOnce(io::Error) -> Self {
+    #[cfg(feature = "store")]
+    pub(crate) fn at_most(self, bytes: usize) -> Self {
+        Self { bytes: self.bytes.min(bytes), ..self }
+    }
+
+    /// The kernel gave an error in place of `bytes` of memory.
+    pub(crate) fn refused(bytes: usize) -> impl FnOnce(io::Error) -> Self {
         move |error| Self { bytes, pages_only: true, system: Some(error) }
     }
 }
@@ -95,8 +103,8 @@ impl Arena {
 
     pub(crate) fn with_page_limit(limit: usize, page_limit: usize) -> Self {
         let limit = limit.min(MAX_LIMIT);
-        let heap = Mutex::new(Heap::new(page_limit.min(limit)));
-        Self(Arc::new(Shared { heap, limit: limit.into(), page_limit, ledger: Arc::default() }))
+        let heap = Lock::new(Heap::new(page_limit.min(limit)));
+        Self(Arc::new(Shared { heap, held: 0.into(), limit: limit.into(), page_limit, ledger: Arc::default() }))
     }
 
     /// Allocates `len` bytes. They are not cleared, and may hold what an earlier buffer did.
@@ -131,6 +139,7 @@ impl Arena {
         Shortfall::check(pages + self.lent(), self.limit(), false)?;
         Shortfall::check(pages, self.page_limit(), true)?;
         let start = heap.allocate(plan).map_err(Shortfall::refused(len))?;
+        self.0.held.store(heap.held(), Ordering::Relaxed);
         let purged = self.purge_for(&mut heap, 0);
         drop(heap);
         // SAFETY: the heap has just handed out this range.
@@ -139,7 +148,9 @@ impl Arena {
     }
 
     pub(super) fn free(&self, range: Range<usize>) {
-        self.heap().free(range);
+        let mut heap = self.heap();
+        heap.free(range);
+        self.0.held.store(heap.held(), Ordering::Relaxed);
         self.0.ledger.releases.fetch_add(1, Ordering::Relaxed);
     }
 
@@ -165,7 +176,7 @@ impl Arena {
     }
 
     fn heap(&self) -> MutexGuard<'_, Heap> {
-        self.0.heap.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.heap.lock()
     }
 }
 
@@ -192,9 +203,9 @@ impl Arena {
         self.heap().longest_hole(pages)
     }
 
-    /// Whether `bytes` more, of pages or of loans, would fit.
+    /// Whether `bytes` more, of pages or of loans, would fit. It takes no lock.
     pub(crate) fn check_room(&self, bytes: usize, as_pages: bool) -> Result<(), Shortfall> {
-        let needed = self.heap().held().saturating_add(bytes);
+        let needed = self.0.held.load(Ordering::Relaxed).saturating_add(bytes);
         Shortfall::check(needed.saturating_add(self.lent()), self.limit(), false)?;
         if as_pages { Shortfall::check(needed, self.page_limit(), true) } else { Ok(()) }
     }

@@ -21,6 +21,8 @@ pub(super) struct Heap {
     page: usize,
     region_bytes: usize,
     regions: BTreeMap<usize, Region>,
+    /// Where the region that was mapped last ends, or 0.
+    last_region_end: usize,
     dirty: Extents,
     clean: Extents,
     /// The idle pages of each dirty range that has some, as length and start.
@@ -54,6 +56,7 @@ impl Heap {
             page: region::page_size(),
             region_bytes: 0,
             regions: BTreeMap::new(),
+            last_region_end: 0,
             dirty: Extents::default(),
             clean: Extents::default(),
             idle_runs: BTreeSet::new(),
@@ -103,10 +106,12 @@ impl Heap {
                 start
             }
             Site::NewRegion => {
+                self.trim_last_huge_page()?;
                 // Huge pages fault in up to 2 MiB beyond what is counted, which a small limit cannot spare.
                 let region = Region::map(self.page_up(len).max(self.region_bytes), self.region_bytes == REGION_BYTES)?;
                 let range = region.range();
                 self.regions.insert(range.start, region);
+                self.last_region_end = range.end;
                 self.make_resident(range.clone(), range.start + len);
                 range.start
             }
@@ -138,6 +143,15 @@ impl Heap {
             }
         }
         Ok(())
+    }
+
+    /// The huge page in which a region's used part ends is resident whole, but counted only in part. That is
+    /// allowed for the newest region alone, so the rest of it is given back before another region is mapped.
+    fn trim_last_huge_page(&mut self) -> io::Result<()> {
+        match self.last_region_end.checked_sub(1).and_then(|last| self.clean.containing(last)) {
+            Some(unused) => self.region_of(unused.start).discard(&unused),
+            None => Ok(()),
+        }
     }
 
     /// Turns the start of a clean range, which is in no set, dirty as far as `end`.

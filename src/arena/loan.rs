@@ -1,3 +1,5 @@
+//! Charging memory that lives outside an arena to its limit.
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 

@@ -15,6 +15,8 @@
 //! ```
 
 mod buffer;
+#[cfg(feature = "store")]
+mod cells;
 mod extents;
 mod handle;
 mod heap;
@@ -22,8 +24,12 @@ mod heap;
 mod loan;
 mod poison;
 mod region;
+#[cfg(feature = "store")]
+mod slots;
 
 pub use buffer::Buffer;
+#[cfg(feature = "store")]
+pub(crate) use cells::{Cell, CellHeap, Compacted, Mover};
 #[cfg(feature = "store")]
 pub(crate) use handle::Shortfall;
 pub use handle::{Arena, ArenaError, ArenaStats};
@@ -32,3 +38,5 @@ pub use heap::ALIGNMENT;
 pub(crate) use loan::Loan;
 #[cfg(feature = "store")]
 pub(crate) use region::trim_system_heap;
+#[cfg(feature = "store")]
+pub(crate) use slots::{FIRST_SLOT, Slot, SlotTable};

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::any::TypeId;
+use std::borrow::Cow;
 use std::fmt;
 
 use crate::row::sealed::Sealed;
@@ -117,31 +118,48 @@ impl fmt::Display for Contents {
 
 /// What a block was written as. Unchecked reads are sound because it must equal the reader's codec.
 #[derive(Clone)]
-#[repr(C)]
-pub(crate) struct Kind {
+pub(crate) struct Kind<'a> {
     codec: TypeId,
-    pub(crate) schema: Option<Schema>,
+    schema: Option<Cow<'a, Schema>>,
     pub(crate) layout: Layout,
-    /// Last, since a hit reads all but this.
-    name: &'static str,
+    name: fn() -> &'static str,
 }
 
-impl Kind {
-    pub(crate) fn of<C: Codec>(codec: &C, layout: Layout) -> Self {
-        Self { codec: TypeId::of::<C>(), name: std::any::type_name::<C>(), schema: codec.schema().cloned(), layout }
+impl<'a> Kind<'a> {
+    #[inline]
+    pub(crate) fn of<C: Codec>(codec: &'a C, layout: Layout) -> Self {
+        let schema = codec.schema().map(Cow::Borrowed);
+        Self { codec: TypeId::of::<C>(), name: std::any::type_name::<C>, schema, layout }
+    }
+
+    #[inline]
+    pub(crate) fn schema(&self) -> Option<&Schema> {
+        self.schema.as_deref()
+    }
+
+    /// A copy that owns `schema`, which equals its own.
+    pub(crate) fn holding(&self, schema: Option<Schema>) -> Kind<'static> {
+        assert!(schema.as_ref() == self.schema());
+        Kind { codec: self.codec, schema: schema.map(Cow::Owned), layout: self.layout, name: self.name }
     }
 
     #[inline]
     pub(crate) fn is_read_by<C: Codec>(&self, codec: &C) -> bool {
-        self.codec == TypeId::of::<C>() && self.schema.as_ref() == codec.schema()
+        self.codec == TypeId::of::<C>() && self.schema() == codec.schema()
+    }
+
+    #[inline]
+    pub(crate) fn equals(&self, other: &Kind<'_>) -> bool {
+        self.codec == other.codec && self.layout == other.layout && self.schema() == other.schema()
     }
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for Kind<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // From `offheap::codec::records::Records<app::Order>`, only the last name and its arguments.
-        let path_len = self.name.split('<').next().and_then(|path| path.rfind(':')).map_or(0, |colon| colon + 1);
-        f.write_str(&self.name[path_len..])?;
+        let name = (self.name)();
+        let path_len = name.split('<').next().and_then(|path| path.rfind(':')).map_or(0, |colon| colon + 1);
+        f.write_str(&name[path_len..])?;
         self.schema.iter().try_for_each(|schema| write!(f, "({schema})"))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::checkpoint::{Checkpoint, CheckpointError, Generation, PartitionSize};
 use crate::codec::{Codec, Records, Rows};
-use crate::store::{Exporter, Importer};
+use crate::store::Importer;
 use crate::{BlockId, BlockManager, Blocks, Error, Pinned, Record};
 
 use super::Dataset;
@@ -31,7 +31,7 @@ impl<T: Record> Dataset<T> {
             let (id, blocks) = (self.id().partition(partition), store.blocks(Records::new()));
             let mut write = || {
                 let mut exporter =
-                    Exporter::new(&blocks, &id, generation.create_part(partition)?, generation.seed(partition))?;
+                    blocks.exporter(&id, generation.create_part(partition)?, generation.seed(partition))?;
                 exporter.drain(&mut cursor).and_then(|()| exporter.finish())
             };
             let (upload, rows, bytes) = write().map_err(|error| match error {
@@ -110,7 +110,7 @@ impl<C: Codec> PartReader<C> {
                 reason: format!("checkpoint {:?} has no partition {partition}", generation.name),
             });
         };
-        let importer = Importer::open(blocks, id, generation.open_part(partition)?, generation.seed(partition));
+        let importer = blocks.importer(id, generation.open_part(partition)?, generation.seed(partition));
         let importer = importer.map_err(|error| to_checkpoint_error(&generation, partition, error))?;
         Ok(Self { importer, generation, partition, rows_left: size.rows })
     }

@@ -151,7 +151,7 @@ impl<T: Record> Node<T> {
             Err(error) => Err(Fault::Producer(error.into())),
         };
         let recipe = Recipe { level: **level, origin, patience, producer: Box::new(produce) };
-        let read = || blocks.compute_if_missing(&id, recipe, true);
+        let read = || blocks.compute_if_missing(&id, recipe);
         let will_fill_once = must_compute_once && !self.header.store.is_stored_or_claimed(&id);
         let reader = if will_fill_once { nesting::isolate_fill(read) } else { read() };
         // A checkpoint during the read made the stored blocks recomputable, but missed this one if it was still

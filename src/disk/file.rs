@@ -66,10 +66,10 @@ impl SpillFile {
         self.directory.file_path(self.number)
     }
 
-    /// Whether these are the stored bytes of `frame`.
-    pub(crate) fn is_checksum_of(&self, frame: &Frame, stored: &[u8]) -> bool {
+    /// Whether the bytes that `write` gives to a hasher are the stored bytes of `frame`.
+    pub(crate) fn is_checksum_of(&self, frame: &Frame, write: impl FnOnce(&mut dyn Hasher)) -> bool {
         let mut hasher = self.disk.hasher();
-        hasher.write(stored);
+        write(&mut hasher);
         hasher.finish() == frame.checksum
     }
 
@@ -108,39 +108,71 @@ impl SpillReader {
     }
 }
 
+/// Whether a failure to open or read a file shows that its contents are lost. One that does not, such as
+/// running out of descriptors, may pass.
+pub(crate) fn is_damage(error: &io::Error) -> bool {
+    use io::ErrorKind::{InvalidData, IsADirectory, NotADirectory, NotFound, StaleNetworkFileHandle, UnexpectedEof};
+    matches!(
+        error.kind(),
+        NotFound | NotADirectory | IsADirectory | StaleNetworkFileHandle | UnexpectedEof | InvalidData
+    ) || error.raw_os_error() == Some(libc::EIO)
+}
+
 pub(crate) struct SpillWriter {
-    handle: File,
+    /// `None` while the descriptor is given up.
+    handle: Option<File>,
     file: SpillFile,
+}
+
+/// A chunk that is being written. If it is dropped, the file ends with the chunk before it.
+pub(crate) struct FrameWriter<'a> {
+    writer: &'a mut SpillWriter,
+    hasher: twox_hash::XxHash3_64,
+    len: usize,
+}
+
+impl FrameWriter<'_> {
+    /// After [`DiskError::Quota`] nothing has been written, and the call may be repeated.
+    pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<(), DiskError> {
+        let SpillWriter { handle, file } = &mut *self.writer;
+        let end = file.len() + (self.len + bytes.len()) as u64;
+        let charge = end.next_multiple_of(DISK_BLOCK).saturating_sub(file.charged);
+        file.disk.quota.charge(charge).map_err(DiskError::Quota)?;
+        file.charged += charge;
+        let failed = |error| DiskError::Io(IoFailure(file.path(), error));
+        let handle = match handle {
+            Some(handle) => handle,
+            closed => closed.insert(file.disk.io.reopen(&file.path()).map_err(failed)?),
+        };
+        for piece in bytes.chunks(PIECE) {
+            self.hasher.write(piece);
+            file.disk.io.write(handle, piece, file.len() + self.len as u64).map_err(failed)?;
+            self.len += piece.len();
+        }
+        Ok(())
+    }
+
+    pub(crate) fn finish(self, packing: Packing, items: usize) {
+        let file = &mut self.writer.file;
+        let (offset, end) = (file.len(), file.items() + items as u64);
+        file.frames.push(Frame { offset, checksum: self.hasher.finish(), end, stored_len: self.len as u32, packing });
+    }
 }
 
 impl SpillWriter {
     pub(crate) fn create(disk: &Arc<Disk>) -> Result<Self, IoFailure> {
         let (directory, number, handle) = disk.create_file()?;
-        Ok(Self {
-            handle,
-            file: SpillFile { disk: Arc::clone(disk), directory, number, charged: 0, frames: Vec::new() },
-        })
+        let file = SpillFile { disk: Arc::clone(disk), directory, number, charged: 0, frames: Vec::with_capacity(1) };
+        Ok(Self { handle: Some(handle), file })
     }
 
-    /// Adds a chunk of `items` items, whose bytes are those of the slices. If it fails, the chunks before it are still whole.
-    pub(crate) fn append(&mut self, stored: &[&[u8]], packing: Packing, items: usize) -> Result<(), DiskError> {
-        let file = &mut self.file;
-        let (offset, len) = (file.len(), stored.iter().map(|slice| slice.len()).sum::<usize>());
-        let charge = (offset + len as u64).next_multiple_of(DISK_BLOCK).saturating_sub(file.charged);
-        file.disk.charge(charge)?;
-        file.charged += charge;
-        let (mut hasher, mut written) = (file.disk.hasher(), offset);
-        for piece in stored.iter().flat_map(|slice| slice.chunks(PIECE)) {
-            hasher.write(piece);
-            file.disk
-                .io
-                .write(&self.handle, piece, written)
-                .map_err(|error| DiskError::Io(IoFailure(file.path(), error)))?;
-            written += piece.len() as u64;
-        }
-        let end = file.items() + items as u64;
-        file.frames.push(Frame { offset, checksum: hasher.finish(), end, stored_len: len as u32, packing });
-        Ok(())
+    pub(crate) fn start_frame(&mut self) -> FrameWriter<'_> {
+        FrameWriter { hasher: self.file.disk.hasher(), writer: self, len: 0 }
+    }
+
+    /// Gives up the descriptor until the next write.
+    pub(crate) fn close(&mut self) {
+        self.handle = None;
     }
 
     pub(crate) fn file(&self) -> &SpillFile {

@@ -15,6 +15,11 @@ pub(crate) trait Io: Send + Sync {
         file.write_all_at(bytes, offset)
     }
 
+    /// Opens a file again for more writes.
+    fn reopen(&self, path: &Path) -> io::Result<File> {
+        File::options().write(true).open(path)
+    }
+
     fn open(&self, path: &Path) -> io::Result<File> {
         File::open(path)
     }

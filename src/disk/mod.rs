@@ -9,5 +9,5 @@ mod space;
 
 pub use compression::Compression;
 pub(crate) use compression::{Packing, packed_bound};
-pub(crate) use file::{Frame, SpillFile, SpillReader, SpillWriter};
-pub(crate) use space::{Disk, DiskError, IoFailure};
+pub(crate) use file::{Frame, SpillFile, SpillReader, SpillWriter, is_damage};
+pub(crate) use space::{Disk, DiskError, IoFailure, Quota};

@@ -21,12 +21,30 @@ pub(crate) enum DiskError {
     Io(IoFailure),
 }
 
+/// How much the files may take, and how much they do.
+pub(crate) struct Quota {
+    pub(crate) limit: u64,
+    used: AtomicU64,
+}
+
+impl Quota {
+    pub(crate) fn used(&self) -> u64 {
+        self.used.load(Ordering::Relaxed)
+    }
+
+    /// The error is the number of bytes that must be freed first.
+    pub(super) fn charge(&self, bytes: u64) -> Result<(), u64> {
+        let within_limit = |used: u64| Some(used + bytes).filter(|&total| total <= self.limit);
+        let charged = self.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within_limit);
+        charged.map(drop).map_err(|used| used + bytes - self.limit)
+    }
+}
+
 pub(crate) struct Disk {
     pub(super) io: Arc<dyn Io>,
     parent: PathBuf,
     directory: Mutex<Arc<Directory>>,
-    pub(crate) quota: u64,
-    used: AtomicU64,
+    pub(crate) quota: Arc<Quota>,
     next_file: AtomicU64,
     undeleted: Mutex<VecDeque<(PathBuf, u64)>>,
     /// Unknown outside the process, so that no other file's bytes can be made to pass for ours.
@@ -43,16 +61,11 @@ impl Disk {
             io,
             parent,
             directory,
-            quota,
-            used: AtomicU64::new(0),
+            quota: Arc::new(Quota { limit: quota, used: AtomicU64::new(0) }),
             next_file: AtomicU64::new(0),
             undeleted: Mutex::default(),
             seed,
         }))
-    }
-
-    pub(crate) fn used(&self) -> u64 {
-        self.used.load(Ordering::Relaxed)
     }
 
     pub(super) fn hasher(&self) -> twox_hash::XxHash3_64 {
@@ -66,19 +79,11 @@ impl Disk {
         })
     }
 
-    pub(super) fn charge(&self, bytes: u64) -> Result<(), DiskError> {
-        let within_quota = |used: u64| Some(used + bytes).filter(|&total| total <= self.quota);
-        match self.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within_quota) {
-            Ok(_) => Ok(()),
-            Err(used) => Err(DiskError::Quota(used + bytes - self.quota)),
-        }
-    }
-
     /// A file that resists keeps its share of the quota, and is tried again whenever one is created.
     pub(super) fn delete(&self, path: PathBuf, charged: u64) {
         match self.io.remove(&path) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => self.undeleted().push_back((path, charged)),
-            _ => _ = self.used.fetch_sub(charged, Ordering::Relaxed),
+            _ => _ = self.quota.used.fetch_sub(charged, Ordering::Relaxed),
         }
     }
 

@@ -1,17 +1,17 @@
 //! One limit, shared by four kinds of use.
 //!
-//! - **Cache** is what stays: chunks and objects of stored blocks. It leaves the reserve alone.
+//! - **Cache** is what stays: the chunks, objects and records of stored blocks. It leaves a *reserve* free.
 //! - **Execution** is what tasks reserve. It takes the same room as the cache, and may evict it.
-//! - **Transit** is what passes: a chunk being filled, read or decompressed. It may use everything,
-//!   and the reserve exists so that some is always to be had.
-//! - **Bookkeeping** for blocks on disk stays too, but may take a third of the reserve. A dataset that
+//! - **Transit** is what is held briefly: a chunk being filled, read or decompressed. It may use the reserve,
+//!   which exists so that reads and spills can go on in a full store.
+//! - **Bookkeeping** of blocks on disk stays too, but may take a third of the reserve. A dataset that
 //!   has filled memory, and may not evict itself, can then still go on to disk.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, PoisonError};
 
 use crate::arena::{Arena, ArenaError, Buffer, Loan, Shortfall};
-use crate::sync::Mutex;
+use crate::sync::Lock;
 
 use super::{Execution, InTransit, Workspace};
 
@@ -19,6 +19,17 @@ use super::{Execution, InTransit, Workspace};
 pub(crate) const MIN_BUDGET: usize = 256 << 10;
 const MAX_CHUNK: usize = 256 << 10;
 const MAX_RESERVE: usize = 64 << 20;
+
+/// What memory that stays is wanted for. It decides how much of the reserve must be left free.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// It leaves all of the reserve.
+    Cache,
+    /// It leaves the two thirds that are for chunks in transit.
+    Bookkeeping,
+    /// It may take the last byte, because more is about to be freed in exchange.
+    Exchange,
+}
 
 pub(crate) struct Budget {
     pub(crate) arena: Arena,
@@ -29,7 +40,7 @@ pub(crate) struct Budget {
     set_aside: usize,
     in_transit: Arc<AtomicUsize>,
     /// A spill frees memory, so it must be able to run when none is free.
-    last_workspace: Mutex<Buffer>,
+    last_workspace: Lock<Buffer>,
 }
 
 impl Budget {
@@ -44,7 +55,7 @@ impl Budget {
             chunk,
             set_aside: arena.stats().resident_bytes,
             in_transit: Arc::default(),
-            last_workspace: Mutex::new(last_workspace),
+            last_workspace: Lock::new(last_workspace),
             arena,
         })
     }
@@ -95,22 +106,37 @@ impl Budget {
         }
     }
 
-    pub(crate) fn scratch_buffer(&self, len: usize) -> Result<Buffer, Shortfall> {
-        self.arena.allocate_leaving(len, self.cache_headroom(0))
+    /// Whether there are pages for `len` more bytes. It spares the writers of a full store the arena's lock.
+    #[inline]
+    pub(crate) fn check_room(&self, purpose: Purpose, len: usize) -> Result<(), Shortfall> {
+        self.arena.check_room(len.saturating_add(self.headroom(purpose)), true)
     }
 
-    /// A buffer, and a loan of `overhead` bytes to go with it.
+    pub(crate) fn buffer(&self, purpose: Purpose, len: usize) -> Result<Buffer, Shortfall> {
+        self.arena.allocate_leaving(len, self.headroom(purpose))
+    }
+
+    #[inline]
+    pub(crate) fn loan(&self, purpose: Purpose, bytes: usize) -> Result<Loan, Shortfall> {
+        self.arena.check_room(bytes.saturating_add(self.headroom(purpose)), false)?;
+        self.arena.lend_leaving(bytes, self.headroom(purpose), false)
+    }
+
+    /// A buffer for the cache, and a loan of `overhead` bytes to go with it.
     pub(crate) fn cache_buffer(&self, len: usize, overhead: usize) -> Result<(Buffer, Loan), Shortfall> {
-        Ok((self.arena.allocate_leaving(len, overhead + self.cache_headroom(0))?, self.cache_loan(overhead)?))
+        let buffer = self.arena.allocate_leaving(len, overhead + self.cache_headroom(0))?;
+        Ok((buffer, self.loan(Purpose::Cache, overhead)?))
     }
 
-    pub(crate) fn cache_loan(&self, bytes: usize) -> Result<Loan, Shortfall> {
-        self.arena.lend_leaving(bytes, self.cache_headroom(0), false)
-    }
-
-    /// A loan of `bytes` that also makes room for a buffer in transit to stay.
-    pub(crate) fn cache_loan_keeping(&self, bytes: usize, staying: &InTransit<Buffer>) -> Result<Loan, Shortfall> {
-        self.arena.lend_leaving(bytes, self.cache_headroom(staying.bytes()), true)
+    /// A loan of `bytes` for the cache that also makes room for a buffer in transit to stay, and leaves at
+    /// least `spare` bytes free.
+    pub(crate) fn cache_loan_keeping(
+        &self,
+        bytes: usize,
+        staying: &InTransit<Buffer>,
+        spare: usize,
+    ) -> Result<Loan, Shortfall> {
+        self.arena.lend_leaving(bytes, self.cache_headroom(staying.bytes()).max(spare), true)
     }
 
     /// Whether holes are worth filling: they are a sixteenth of the limit, and other room is short,
@@ -127,18 +153,18 @@ impl Budget {
         fill(2).or_else(|| fill(1))
     }
 
-    /// Whether the cache has room for `bytes` more.
+    /// Whether the cache has room for `bytes` more. It takes no lock.
     pub(crate) fn check_cache_room(&self, bytes: usize, as_pages: bool) -> Result<(), Shortfall> {
         self.arena.check_room(bytes.saturating_add(self.cache_headroom(0)), as_pages)
     }
 
-    pub(crate) fn bookkeeping(&self, bytes: usize) -> Result<Loan, Shortfall> {
-        self.arena.lend_leaving(bytes, self.unused(self.transit_share(), 0), false)
+    pub(crate) fn transit_bytes(&self) -> usize {
+        self.in_transit.load(Ordering::Relaxed)
     }
 
-    /// Whether chunks in transit hold room that bookkeeping can have once they are back.
-    pub(crate) fn transit_is_past_its_share(&self) -> bool {
-        self.in_transit.load(Ordering::Relaxed) > self.transit_share()
+    /// The part of the reserve that only chunks in transit may have.
+    pub(crate) fn transit_share(&self) -> usize {
+        self.reserve() / 3 * 2
     }
 
     pub(crate) fn transit_buffer(&self, len: usize) -> Result<InTransit<Buffer>, Shortfall> {
@@ -149,26 +175,22 @@ impl Budget {
         Ok(InTransit::new(self.arena.lend_leaving(bytes, self.transit_headroom(), false)?, bytes, &self.in_transit))
     }
 
-    pub(crate) fn has_transit(&self) -> bool {
-        self.in_transit.load(Ordering::Relaxed) > 0
-    }
-
-    /// Scratch room for compressing or spilling. It never fails, but may wait for its turn.
+    /// Scratch room for compressing or spilling a full chunk. It never fails, but may wait for its turn.
     pub(crate) fn workspace(&self, len: usize) -> Workspace<'_> {
-        match self.transit_buffer(len) {
-            Ok(buffer) => Workspace::Own(buffer),
-            Err(_) => Workspace::Shared(self.last_workspace.lock().unwrap_or_else(PoisonError::into_inner)),
-        }
+        self.transit_buffer(len).map_or_else(|_| self.shared_workspace(), Workspace::Own)
     }
 
-    /// As [`Budget::workspace`], but it waits for the shared one if that is large enough.
-    pub(crate) fn workspace_sparing(&self, len: usize) -> Workspace<'_> {
-        let shared = self.last_workspace.lock().unwrap_or_else(PoisonError::into_inner);
-        if len <= shared.len() {
-            return Workspace::Shared(shared);
+    /// The workspace that is set aside, for a caller that needs the free room for something else.
+    pub(crate) fn shared_workspace(&self) -> Workspace<'_> {
+        Workspace::Shared(self.last_workspace.lock())
+    }
+
+    fn headroom(&self, purpose: Purpose) -> usize {
+        match purpose {
+            Purpose::Cache => self.cache_headroom(0),
+            Purpose::Bookkeeping => self.unused(self.transit_share(), 0),
+            Purpose::Exchange => 0,
         }
-        drop(shared);
-        self.workspace(len)
     }
 
     fn reserve(&self) -> usize {
@@ -182,10 +204,6 @@ impl Budget {
     /// An overdraft stops the cache from growing, but not reads and spills, which help to end it.
     fn cache_headroom(&self, leaving_transit: usize) -> usize {
         self.unused(self.reserve(), leaving_transit) + self.execution.overdraft()
-    }
-
-    fn transit_share(&self) -> usize {
-        self.reserve() / 3 * 2
     }
 
     /// What buffers in transit leave of `reserve`, not counting `leaving` bytes of them.

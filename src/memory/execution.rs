@@ -1,13 +1,13 @@
 //! What running tasks hold of the budget, and Spark's rules for sharing it.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::arena::Loan;
+use crate::sync::{Lock, MutexGuard};
 
 #[derive(Default)]
 pub(crate) struct Execution {
-    state: Mutex<State>,
+    state: Lock<State>,
     /// Reserved bytes that no loan covers. It changes under the lock, and is read without it.
     overdraft: AtomicUsize,
 }
@@ -138,7 +138,7 @@ impl Execution {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 }
 

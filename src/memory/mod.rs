@@ -5,7 +5,7 @@ mod execution;
 mod pressure;
 mod transit;
 
-pub(crate) use budget::{Budget, MIN_BUDGET};
+pub(crate) use budget::{Budget, MIN_BUDGET, Purpose};
 use execution::Execution;
 pub(crate) use pressure::{Evict, wait_for, with_eviction};
 pub(crate) use transit::{InTransit, TransitMark, Workspace};

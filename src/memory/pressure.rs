@@ -19,37 +19,43 @@ pub(crate) trait Evict {
 pub(crate) fn with_eviction<T>(
     mut evictor: impl Evict,
     mut attempt: impl FnMut() -> Result<T, Shortfall>,
-) -> Option<T> {
+) -> Result<T, Shortfall> {
     loop {
         match attempt() {
-            Ok(granted) => return Some(granted),
+            Ok(granted) => return Ok(granted),
             Err(shortfall) if evictor.evict(&shortfall) => {}
             // Another thread's eviction may have ended between the attempt and ours.
-            Err(_) => return attempt().ok(),
+            Err(_) => return attempt(),
         }
     }
 }
 
-/// Repeats `attempt` while other threads release memory, and for `patience` after they last did.
+/// Repeats `attempt` while it has hope, and for `patience` after it last had.
 ///
-/// It polls, since dropping a pin must stay one atomic decrement with nobody to wake. It gives
-/// up in the end, because the caller itself may hold the pins that it is waiting for.
-pub(crate) fn wait_for<T>(budget: &Budget, patience: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+/// There is hope when the shortfall is smaller than ever before, or when chunks in transit would cover it and
+/// are being released. Other threads' traffic alone is none, or a request that can never fit would wait for as
+/// long as the store is busy. It polls, so that dropping a pin has nobody to wake. It gives up in the end,
+/// because the caller itself may hold the pins that it is waiting for.
+pub(crate) fn wait_for<T>(
+    budget: &Budget,
+    patience: Duration,
+    mut attempt: impl FnMut() -> Result<T, Shortfall>,
+) -> Option<T> {
     let started = Instant::now();
-    let mut progressed = started;
-    let mut pause = Duration::from_micros(50);
+    let (mut last_hope, mut smallest, mut pause) = (started, usize::MAX, Duration::from_micros(50));
     loop {
-        if let Some(granted) = attempt() {
-            return Some(granted);
-        }
-        // Taken now, so that what the attempt itself took and freed does not pass for progress.
-        let releases = budget.arena.releases();
+        let missing = match attempt() {
+            Ok(granted) => return Some(granted),
+            Err(shortfall) => shortfall.bytes,
+        };
+        // Taken now, so that what the attempt itself took and freed does not count.
+        let (releases, is_in_transit) = (budget.arena.releases(), missing <= budget.transit_bytes());
         crate::sync::thread::sleep(pause);
         pause = (pause * 2).min(Duration::from_millis(5));
-        if budget.arena.releases() != releases {
-            progressed = Instant::now();
+        if missing < smallest || is_in_transit && budget.arena.releases() != releases {
+            (last_hope, smallest) = (Instant::now(), smallest.min(missing));
         }
-        if progressed.elapsed() > patience || started.elapsed() > LONGEST_WAIT {
+        if last_hope.elapsed() >= patience || started.elapsed() > LONGEST_WAIT {
             return None;
         }
     }

@@ -1,3 +1,5 @@
+//! Memory that is held only while a chunk is filled, read, compressed or written.
+
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -62,7 +64,7 @@ impl Drop for TransitMark {
     }
 }
 
-/// Scratch bytes. The shared ones suffice for a full chunk, but not for an oversized one.
+/// Scratch bytes for encoding and compressing one full chunk.
 pub(crate) enum Workspace<'a> {
     Own(InTransit<Buffer>),
     Shared(MutexGuard<'a, Buffer>),

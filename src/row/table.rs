@@ -48,6 +48,13 @@ impl Shape {
     pub(crate) const fn of_payloads(format: Format) -> Self {
         Self { format, stride: 4, slots: 1 }
     }
+
+    /// Whether its payloads must keep their alignment. Rows and byte strings are read at any address.
+    #[cfg(feature = "store")]
+    #[inline(always)]
+    pub(crate) fn has_aligned_payloads(self) -> bool {
+        !matches!(self.format, Format::Compact | Format::Spark | Format::Bytes)
+    }
 }
 
 impl Geometry {
@@ -91,7 +98,9 @@ impl ChunkCursor {
                 }
             }
         }
-        bytes[self.front..self.back - shrink].fill(0);
+        if self.gap() > shrink {
+            bytes[self.front..self.back - shrink].fill(0);
+        }
         bytes[..HEADER].copy_from_slice(&header(shape, self.items, !self.has_non_utf8, len));
         len
     }
@@ -242,6 +251,13 @@ impl ChunkBuilder<'_> {
 #[inline(always)]
 pub(crate) fn item_count(chunk: &[u8]) -> usize {
     read_u32(chunk, 0)
+}
+
+/// The length of the chunk that `bytes` start with.
+#[cfg(feature = "store")]
+#[inline(always)]
+pub(crate) fn chunk_len(bytes: &[u8]) -> usize {
+    read_u32(bytes, HEADER - 4) + HEADER - read_u32(bytes, STRIDE_AT)
 }
 
 #[inline(always)]

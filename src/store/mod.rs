@@ -1,75 +1,42 @@
-//! The BlockManager. `docs/design.md` describes how its parts fit.
+//! The BlockManager. Each folder uses only those before it in this list, and `docs/design.md` describes how they fit.
+//!
+//! | folder | job |
+//! | --- | --- |
+//! | `types` | ids, levels, errors, statistics and events |
+//! | `policy` | eviction orders, `AUTO`'s rules, costs and history |
+//! | `block` | one block's copies in memory and on disk, and its pins |
+//! | `flight` | one filler for each missing block, and its waiters |
+//! | `catalog` | the index and the queues, and their locks |
+//! | `evict` | making room |
+//! | `write` | from items to a stored block |
+//! | `read` | from an id to items |
+//! | `report` | the storage report |
+//! | `api` | the types that a host holds |
 
-mod auto;
-#[cfg(feature = "arrow")]
-mod batches;
-mod blocks;
-mod body;
-mod builder;
+mod api;
+mod block;
 mod catalog;
-mod commit;
-mod computation;
-mod departed;
-mod draft;
-mod entry;
-mod error;
-mod events;
 mod evict;
-mod exchange;
-mod find;
 mod flight;
-mod happening;
-mod heartbeat;
-mod hit_count;
-mod id;
-mod index;
-mod level;
-mod load;
-mod lru;
-mod manager;
-mod packer;
-mod pinned;
-mod promote;
-mod reader;
-mod reason;
-mod recover;
+mod policy;
+mod read;
 mod report;
-mod resize;
-mod scatter;
-mod schemas;
-mod shared;
-mod signal;
-mod source;
-mod spill;
-mod stats;
-mod stream;
-mod tally;
-mod task;
-#[cfg(feature = "testing")]
-mod testing;
-mod victims;
-mod writer;
+mod types;
+mod write;
 
-pub use auto::Costs;
-pub use blocks::{Blocks, Lookup};
-pub use builder::Builder;
-pub use error::{BoxError, Error};
-pub use events::BlockEvent;
-pub(crate) use exchange::{Exporter, Importer};
+pub use api::{BlockManager, Blocks, Builder, Lookup, Reservation, Scratch, TaskMemory, WeakBlockManager};
+pub use block::Pinned;
+pub use evict::Resized;
 pub use flight::Waiter;
-pub(crate) use flight::inherited_fills;
-pub(crate) use heartbeat::{Heartbeat, note_progress};
-pub use id::{BlockId, DatasetId};
-pub use level::{Eviction, Origin, Placement, StorageLevel};
-pub use manager::BlockManager;
-pub use pinned::Pinned;
-pub use reader::Reader;
-pub use reason::Reason;
-pub(crate) use recover::Recipe;
+pub(crate) use flight::{Heartbeat, inherited_fills, note_progress};
+pub use policy::Costs;
+pub use read::Reader;
+pub(crate) use read::Recipe;
 pub use report::{Advice, DatasetReport, Report};
 pub(crate) use report::{Lineage, LineageFacts};
-pub use resize::Resized;
-pub(crate) use source::{Fault, Source};
-pub use stats::{BlockStatus, Stats, Stored};
-pub use task::{Reservation, Scratch, TaskMemory};
-pub use writer::Writer;
+pub use types::{
+    BlockEvent, BlockId, BlockStatus, BoxError, DatasetId, Error, Eviction, Origin, Placement, Reason, Stats,
+    StorageLevel, Stored,
+};
+pub use write::Writer;
+pub(crate) use write::{Fault, Importer, Source};

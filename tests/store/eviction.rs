@@ -112,12 +112,12 @@ fn an_old_version_never_returns_when_the_new_one_is_not_kept() {
 #[test]
 fn a_looping_scan_still_hits_when_the_bookkeeping_of_its_files_fills_the_budget() {
     let store = Fixture::new(MIB / 4);
-    for partition in (0..400).cycle().take(800) {
+    for partition in (0..1000).cycle().take(2000) {
         assert_items(
             store.get_or_compute(BlockId::rdd(0, partition), StorageLevel::DISK_ONLY, || items(1)).unwrap(),
             1,
         );
     }
     let stats = store.stats();
-    assert!((200..400).contains(&stats.blocks) && stats.disk_hits == stats.blocks as u64, "{stats:?}");
+    assert!((500..1000).contains(&stats.blocks) && stats.disk_hits == stats.blocks as u64, "{stats:?}");
 }

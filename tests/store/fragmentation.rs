@@ -22,7 +22,8 @@ fn riddled(len: usize) -> (Fixture, Vec<Reader<'static, Bytes>>) {
 fn a_large_block_fits_among_pinned_blocks_of_any_small_size() {
     for len in [100, 1000, 2000, 4096, 6000, 20_000, 100_000] {
         let (store, pins) = riddled(len);
-        let count = BUDGET as i64 * 35 / 100 / 1000;
+        // The pinned blocks' records stay too, which for the smallest values is a sixth of the budget.
+        let count = (BUDGET * 35 / 100).min(pins.len() * len) as i64 / 1000;
         let stored = store.put(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP, Origin::Irreplaceable, items(count));
         assert_eq!(stored.unwrap().placement(), Some(Placement::OffHeap), "{len}");
         store.check_invariants();

@@ -1,17 +1,8 @@
-//! Advice, drawn from what happened.
+//! What a report can advise, and its wording.
 
 use std::fmt;
 
-use crate::store::StorageLevel;
-use crate::store::auto::Speeds;
-use crate::store::happening::Happening;
-use crate::store::shared::Store;
-use crate::store::tally::Tally;
-
-use super::DatasetReport;
-
-/// A dataset thrashes when at least one in this many of its repeated reads had to bring the block back.
-const THRASHING_READS: u64 = 4;
+use crate::store::types::StorageLevel;
 
 /// What would help a dataset. It prints as a sentence.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,52 +27,6 @@ pub enum Advice {
 }
 
 impl Advice {
-    pub(super) fn of(dataset: &DatasetReport, tally: &Tally, store: &Store) -> Option<Self> {
-        let DatasetReport { level, recomputes, .. } = *dataset;
-        // Blocks that are in no dataset share a row, and need have nothing else in common.
-        if dataset.id.is_none() && tally.has_mixed_levels {
-            return None;
-        }
-        if !level.uses_memory() && !level.uses_disk() {
-            return (recomputes > 0).then_some(Self::NotPersisted { recomputes });
-        }
-        let repeated_reads = dataset.memory_hits + dataset.disk_hits + recomputes;
-        // A block that comes back from disk to stay is no loss. One that goes again is.
-        let promotions = tally.counts[Happening::Promotion as usize];
-        let round_trips = promotions.min(dataset.evictions.saturating_sub(dataset.spills));
-        let comebacks = recomputes + round_trips;
-        if comebacks >= 2 && comebacks * THRASHING_READS >= repeated_reads {
-            return Self::for_thrashing(dataset, tally, store);
-        }
-        // A dataset whose counts were forgotten has no fills.
-        (repeated_reads == 0 && dataset.cached_partitions > 0 && tally.fills > 0).then_some(Self::NeverReused)
-    }
-
-    fn for_thrashing(dataset: &DatasetReport, tally: &Tally, store: &Store) -> Option<Self> {
-        let (level, cost, speeds) = (dataset.level, tally.typical_cost().unwrap_or_default(), store.meters.speeds());
-        let is_dearer_than_a_file = cost.nanos > (cost.bytes + Speeds::FILE_BYTES as f64) * speeds.read;
-        let lost_files = tally.counts[Happening::DiskEviction as usize] + tally.counts[Happening::DiskFailure as usize];
-        let better_level = match level {
-            // It drops such blocks on purpose. Of one that was never whole, the cost is not known.
-            _ if level.is_auto() && cost.bytes > 0.0 && !is_dearer_than_a_file => return None,
-            _ if level.is_auto() => None,
-            // Named levels share one quota, and differ in nothing that would keep their memory.
-            _ if level.uses_disk() => (level.uses_memory() && lost_files == 0).then_some(StorageLevel::AUTO),
-            _ if is_dearer_than_a_file && cost.bytes < speeds.disk_room => Some(StorageLevel::OFF_HEAP),
-            // Some codecs have no objects, and keep chunks at this level too.
-            StorageLevel::MEMORY_ONLY if dataset.off_heap_bytes + dataset.serialized_bytes == 0 => {
-                Some(StorageLevel::OFF_HEAP_ONLY)
-            }
-            StorageLevel::MEMORY_ONLY | StorageLevel::OFF_HEAP_ONLY
-                if store.meters.has_codec && cost.nanos > cost.bytes * speeds.unpack =>
-            {
-                Some(StorageLevel::MEMORY_ONLY_SER)
-            }
-            _ => Some(StorageLevel::AUTO),
-        };
-        Some(Self::Thrashing { better_level })
-    }
-
     /// Its name in JSON.
     pub(super) fn kind(self) -> &'static str {
         match self {

@@ -1,3 +1,5 @@
+//! The report as a web page.
+
 use html_escape::encode_text;
 
 use super::table::{HEADINGS, TEXT_COLUMNS};

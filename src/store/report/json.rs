@@ -1,3 +1,5 @@
+//! The report as JSON.
+
 use serde_json::{Value, json};
 
 use super::{Advice, DatasetReport, Report};

@@ -1,10 +1,11 @@
 //! What datasets know of themselves, and the store cannot see in its blocks.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::Weak;
 use std::time::Duration;
 
-use crate::store::{BlockManager, DatasetId, StorageLevel};
+use crate::store::types::{DatasetId, StorageLevel};
+use crate::sync::Lock;
 
 /// Equal numbers of passes may be sums of different fractions.
 const ROUNDING: f64 = 1e-9;
@@ -28,13 +29,13 @@ pub(crate) struct LineageFacts {
 }
 
 #[derive(Default)]
-pub(in crate::store) struct Lineages(Mutex<Vec<Weak<dyn Lineage>>>);
+pub(crate) struct Lineages(Lock<Vec<Weak<dyn Lineage>>>);
 
 impl Lineages {
     /// Those that are persisted, and those that would gain by it. A dataset that is computed again
     /// only because its child is would not: the child is the one to persist.
-    pub(super) fn worth_reporting(&self) -> Vec<LineageFacts> {
-        let enrolled = self.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    pub(crate) fn worth_reporting(&self) -> HashMap<DatasetId, LineageFacts> {
+        let enrolled = self.0.lock().clone();
         let mut all: Vec<LineageFacts> = enrolled.iter().filter_map(Weak::upgrade).map(|node| node.facts()).collect();
         let mut explained: HashMap<DatasetId, f64> = HashMap::new();
         for child in &all {
@@ -46,19 +47,17 @@ impl Lineages {
         let is_explained =
             |facts: &LineageFacts| explained.get(&facts.id).is_some_and(|passes| facts.passes <= *passes);
         all.retain(|facts| facts.level.is_some() || facts.recomputes > 0 && !is_explained(facts));
-        all
+        all.into_iter().map(|facts| (facts.id.clone(), facts)).collect()
     }
-}
 
-impl BlockManager {
     /// Has the report ask `lineage`, for as long as that lives.
-    pub(crate) fn enrol(&self, lineage: &Arc<impl Lineage + 'static>) {
-        let mut enrolled = self.store.lineages.0.lock().unwrap_or_else(PoisonError::into_inner);
+    pub(crate) fn add(&self, lineage: Weak<dyn Lineage>) {
+        let mut enrolled = self.0.lock();
         if enrolled.len() == enrolled.capacity() {
             enrolled.retain(|lineage| lineage.strong_count() > 0);
             let living = enrolled.len();
             enrolled.reserve(living);
         }
-        enrolled.push(Arc::downgrade(lineage) as _);
+        enrolled.push(lineage);
     }
 }

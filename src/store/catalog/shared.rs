@@ -1,0 +1,302 @@
+//! The catalog's fields, and the guard through which one shard is changed.
+//!
+//! Dropping a block may delete a file or run a host's destructor, and so may waking a waiter or emitting a counter.
+//! None of that happens under a lock: it is put in the guard's [`Trash`], which is emptied after unlocking.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use foldhash::quality::SeedableRandomState;
+
+use crate::memory::Budget;
+use crate::store::block::{BlockHeap, CellSizes, Class, Extension, Key, RecordId, RecordTable, Schemas, hash_dataset};
+use crate::store::flight::Ended;
+use crate::store::policy::{Averages, Clock, GhostKey, Meters, Tallies, Tally, Window};
+use crate::store::types::{BlockEvent, BlockId, Counter, DatasetId};
+use crate::sync::{Lock, MutexGuard};
+
+use super::index::Index;
+use super::queues::Queues;
+use super::tallies::RecentTallies;
+use super::threads::{Local, Threads};
+
+/// Every block that is stored or being filled. Clones share one catalog.
+#[derive(Clone)]
+pub(crate) struct Catalog(pub(super) Arc<Shared>);
+
+/// Aligned, so that its reference count is not on a cache line that hits read.
+#[repr(align(128))]
+pub(super) struct Shared {
+    pub(super) index: Index,
+    pub(super) threads: Threads,
+    pub(super) clock: Clock,
+    pub(super) shards: Box<[ShardCell]>,
+    pub(super) records: Arc<RecordTable>,
+    pub(super) budget: Arc<Budget>,
+    pub(super) meters: Arc<Meters>,
+    pub(super) sizes: CellSizes,
+    pub(super) schemas: Schemas,
+    pub(super) tallies: Lock<Tallies>,
+    /// What the descriptions of all files take of the budget.
+    pub(super) file_bookkeeping: AtomicUsize,
+    /// Queuing an event runs none of the host's code and never waits, so it is done under the locks of the change
+    /// that it reports. That is what gives every subscriber the true order.
+    pub(super) subscribers: Lock<Vec<Sender<BlockEvent>>>,
+    pub(super) has_subscribers: AtomicBool,
+    hasher: SeedableRandomState,
+}
+
+#[repr(align(128))]
+pub(super) struct ShardCell {
+    shard: Lock<Shard>,
+    pub(super) hints: Hints,
+}
+
+/// What other threads may learn of a shard, or tell it, without its lock.
+#[repr(align(128))]
+pub(super) struct Hints {
+    pub(super) has_blocks: AtomicBool,
+    /// The last use of the block that it would evict next, as of a few evictions ago.
+    pub(super) oldest: AtomicU64,
+    /// For the parked records that have lost their last pin.
+    pub(super) unpinned: Sender<RecordId>,
+}
+
+/// The blocks that some threads wrote. Both copies of a block are in one shard.
+pub(super) struct Shard {
+    pub(super) heap: BlockHeap,
+    pub(super) queues: Queues,
+    pub(super) tallies: RecentTallies,
+    pub(super) window: Window,
+    pub(super) unpinned: Receiver<RecordId>,
+    pub(super) blocks: usize,
+    pub(super) parked: usize,
+    /// The size of the copies in memory that were removed while they were pinned.
+    pub(super) removed_pinned_bytes: usize,
+    /// How many more blocks it may evict before it compares its own with those of other shards again.
+    pub(super) local_evictions_left: u32,
+    pub(super) stuck: Stuck,
+}
+
+/// The free room that compacting could not give back when it last tried. It tries again once there is more.
+#[derive(Default)]
+pub(super) struct Stuck {
+    pub(super) cell_bytes: usize,
+    /// The same after a pass over every span.
+    pub(super) cell_bytes_after_full_pass: usize,
+    pub(super) record_pages: usize,
+}
+
+/// The fields are in the order in which they are dropped.
+#[derive(Default)]
+pub(super) struct Trash {
+    pub(super) flights: Vec<Ended>,
+    pub(super) counters: Vec<Unemitted>,
+    #[expect(clippy::vec_box, reason = "they are boxed in their records")]
+    pub(super) extensions: Vec<Box<Extension>>,
+    pub(super) classes: Vec<Arc<Class>>,
+}
+
+/// A counter that is emitted when this is dropped.
+pub(super) struct Unemitted(pub(super) Counter, pub(super) BlockId);
+
+impl Drop for Unemitted {
+    fn drop(&mut self) {
+        self.0.emit(&self.1);
+    }
+}
+
+/// One shard, locked. The fields are in the order in which they are dropped.
+pub(super) struct Locked<'a> {
+    shard: MutexGuard<'a, Shard>,
+    /// It is boxed because most calls have nothing to put in it.
+    trash: Option<Box<Trash>>,
+    pub(super) shared: &'a Shared,
+    pub(super) local: &'a Local,
+    pub(super) number: usize,
+    afterwards: Option<Afterwards<'a>>,
+}
+
+/// Puts to use what a change has freed.
+struct Afterwards<'a>(&'a Shared, &'a Local);
+
+impl Drop for Afterwards<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0.index.has_retired_tables() {
+            self.0.index.free_retired_tables(&self.1.epoch);
+        }
+        if self.0.budget.execution.overdraft() > 0 {
+            let _ = self.0.budget.cover_overdraft();
+        }
+    }
+}
+
+/// Several shards, locked in the order of their numbers. All are unlocked before any trash is dropped.
+pub(super) struct AllLocked<'a>(pub(super) Vec<Locked<'a>>);
+
+impl AllLocked<'_> {
+    /// See [`Locked::read_only`].
+    pub(super) fn read_only(mut self) -> Self {
+        Self(self.0.drain(..).map(Locked::read_only).collect())
+    }
+}
+
+impl Drop for AllLocked<'_> {
+    fn drop(&mut self) {
+        let _deferred: Vec<_> = self.0.drain(..).map(|locked| (locked.trash, locked.afterwards)).collect();
+    }
+}
+
+impl Catalog {
+    /// With `is_repeatable`, ids hash alike in every run, and so the same ghosts are forgotten.
+    pub(crate) fn new(budget: Arc<Budget>, meters: Arc<Meters>, is_repeatable: bool) -> Self {
+        let (records, sizes) = (Arc::new(RecordTable::new()), CellSizes::for_budget(&budget));
+        // Each shard in use may hold a span that is nearly empty, and those must stay a small part of the budget.
+        let cores = std::thread::available_parallelism().map_or(8, usize::from);
+        let shards = (2 * cores).min(budget.limit() / (32 * sizes.span)).clamp(2, 64);
+        let shard = |number| {
+            let (sender, unpinned) = mpsc::channel();
+            let shard = Shard {
+                heap: BlockHeap::new(Arc::clone(&records), number, sizes),
+                queues: Queues::default(),
+                tallies: RecentTallies::default(),
+                window: Window::default(),
+                unpinned,
+                blocks: 0,
+                parked: 0,
+                removed_pinned_bytes: 0,
+                local_evictions_left: 0,
+                stuck: Stuck::default(),
+            };
+            ShardCell {
+                shard: Lock::new(shard),
+                hints: Hints { has_blocks: false.into(), oldest: 0.into(), unpinned: sender },
+            }
+        };
+        Self(Arc::new(Shared {
+            index: Index::new(Arc::clone(&records), Arc::clone(&budget)),
+            threads: Threads::new(shards),
+            clock: Clock::default(),
+            shards: (0..shards).map(shard).collect(),
+            records,
+            budget,
+            meters,
+            sizes,
+            schemas: Schemas::default(),
+            tallies: Lock::default(),
+            file_bookkeeping: AtomicUsize::new(0),
+            subscribers: Lock::default(),
+            has_subscribers: AtomicBool::new(false),
+            hasher: if is_repeatable { SeedableRandomState::fixed() } else { SeedableRandomState::random() },
+        }))
+    }
+
+    #[inline(always)]
+    pub(crate) fn key<'a>(&self, id: &'a BlockId) -> Key<'a> {
+        Key::new(id, &self.0.hasher)
+    }
+
+    /// The longest payload of a cell: a chunk, and what its block's id has past eight bytes.
+    #[inline]
+    pub(crate) fn largest_small_value(&self) -> usize {
+        self.0.sizes.largest_payload
+    }
+}
+
+impl Shared {
+    #[inline]
+    pub(super) fn lock<'a>(&'a self, number: usize, local: &'a Local) -> Locked<'a> {
+        let (shard, afterwards) = (self.shards[number].shard.lock(), Some(Afterwards(self, local)));
+        Locked { shard, trash: None, shared: self, local, number, afterwards }
+    }
+
+    /// The shard that this thread writes to.
+    #[inline]
+    pub(super) fn lock_own<'a>(&'a self, local: &'a Local) -> Locked<'a> {
+        self.lock(self.threads.shard_of(local), local)
+    }
+
+    /// Locks each shard in turn.
+    pub(super) fn each_shard<'a>(&'a self, local: &'a Local) -> impl Iterator<Item = Locked<'a>> {
+        (0..self.shards.len()).map(move |number| self.lock(number, local))
+    }
+
+    pub(super) fn lock_all<'a>(&'a self, local: &'a Local) -> AllLocked<'a> {
+        AllLocked(self.each_shard(local).collect())
+    }
+
+    pub(super) fn shards_with_blocks(&self) -> impl Iterator<Item = usize> {
+        (0..self.shards.len()).filter(|&number| self.shards[number].hints.has_blocks.load(Relaxed))
+    }
+
+    #[inline]
+    pub(super) fn dataset_hash(&self, dataset: Option<&DatasetId>) -> u64 {
+        hash_dataset(dataset, &self.hasher)
+    }
+
+    #[inline]
+    pub(super) fn ghost_key(&self, key: &Key<'_>) -> GhostKey {
+        GhostKey { block: key.short_hash(), dataset: self.dataset_hash(key.id.dataset()) as u16 }
+    }
+
+    #[inline]
+    pub(super) fn announce(&self, event: impl FnOnce() -> BlockEvent) {
+        if self.has_subscribers.load(Relaxed) {
+            let (event, mut subscribers) = (event(), self.subscribers.lock());
+            subscribers.retain(|subscriber| subscriber.send(event.clone()).is_ok());
+            self.has_subscribers.store(!subscribers.is_empty(), Relaxed);
+        }
+    }
+}
+
+impl Locked<'_> {
+    pub(super) fn trash(&mut self) -> &mut Trash {
+        self.trash.get_or_insert_default()
+    }
+
+    /// For a guard that changes nothing, so that looking at a store leaves it as it is.
+    pub(super) fn read_only(mut self) -> Self {
+        std::mem::forget(self.afterwards.take());
+        self
+    }
+
+    #[inline]
+    pub(super) fn tally(&mut self, class: u32) -> &mut Tally {
+        let Shard { queues, tallies, .. } = &mut *self.shard;
+        tallies.tally(&self.shared.tallies, &queues.class(class).dataset, queues.class(class).dataset_hash)
+    }
+
+    #[inline]
+    pub(super) fn averages(&mut self, class: u32) -> Averages {
+        let Shard { queues, tallies, .. } = &mut *self.shard;
+        tallies.averages(&self.shared.tallies, &queues.class(class).dataset, queues.class(class).dataset_hash)
+    }
+
+    pub(super) fn tally_of(&mut self, id: &BlockId) -> &mut Tally {
+        self.shard.tallies.tally(&self.shared.tallies, &id.dataset, self.shared.dataset_hash(id.dataset()))
+    }
+
+    pub(super) fn hints(&self) -> &Hints {
+        &self.shared.shards[self.number].hints
+    }
+}
+
+impl Deref for Locked<'_> {
+    type Target = Shard;
+
+    #[inline]
+    fn deref(&self) -> &Shard {
+        &self.shard
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Shard {
+        &mut self.shard
+    }
+}

@@ -1,0 +1,16 @@
+//! Making room: evicting, spilling and compressing blocks for a request, and giving memory back to the host.
+//!
+//! The catalog chooses the victims. This does the slow work on them, outside the catalog's locks.
+
+mod allocate;
+mod compress;
+mod evictor;
+mod resize;
+mod spill;
+mod storage;
+mod writers;
+
+pub use resize::Resized;
+pub(crate) use spill::{Spill, seal, workspace_len};
+pub(crate) use storage::Storage;
+pub(crate) use writers::{Flush, OpenDraft};

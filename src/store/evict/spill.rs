@@ -1,0 +1,190 @@
+//! Writing a block's chunks and objects to a file. It never needs to evict from memory.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::arena::{ALIGNMENT, Loan};
+use crate::codec::objects::AnySegment;
+use crate::disk::{Compression, DiskError, Packing, SpillFile, SpillWriter, packed_bound};
+use crate::row::Layout;
+use crate::row::table::{self, ChunkBuilder, ChunkCursor, Shape, SpaceNeeded};
+use crate::store::block::{Data, DiskCopy, Extension, Key, Part, SmallChunk};
+use crate::store::policy::Speeds;
+use crate::store::types::{BlockId, Counter, Error, Origin, StorageLevel};
+
+use super::storage::Storage;
+
+/// The workspace for encoding objects into a chunk and compressing it.
+pub(crate) fn workspace_len(chunk: usize) -> usize {
+    chunk + packed_bound(chunk)
+}
+
+/// Finishes a chunk in as few whole units of alignment as it fits, and returns its length.
+pub(crate) fn seal(cursor: ChunkCursor, bytes: &mut [u8], shape: Shape) -> usize {
+    // Moving the payloads costs a copy, which a small gap is not worth.
+    let shrink = if cursor.gap() <= bytes.len() / 128 { 0 } else { cursor.gap() / ALIGNMENT * ALIGNMENT };
+    cursor.seal(bytes, shape, shrink)
+}
+
+/// A block's file, while it is being written.
+pub(crate) struct Spill {
+    writer: SpillWriter,
+    id: BlockId,
+    origin: Origin,
+    compression: Compression,
+    /// The level's chunks are compressed in memory, so one that is plain there would not compress.
+    parts_are_final: bool,
+    time: Duration,
+}
+
+/// Takes the stored bytes of a chunk, in any number of slices.
+type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), Error>;
+
+impl Spill {
+    pub(crate) fn create(storage: &Storage, id: &BlockId, level: StorageLevel, origin: Origin) -> Result<Self, Error> {
+        let (disk, settings) = (storage.disk.as_ref().expect("the level was checked"), &storage.settings);
+        let started = Instant::now();
+        let writer = SpillWriter::create(disk).map_err(|error| failure(storage, id, DiskError::Io(error)))?;
+        let parts_are_final = settings.packs_in_memory(level);
+        let compression = if parts_are_final { settings.memory_compression } else { settings.disk_compression };
+        let time = storage.meters.write.record(Speeds::FILE_BYTES, started);
+        Ok(Self { writer, id: id.clone(), origin, compression, parts_are_final, time })
+    }
+
+    pub(crate) fn write_part(&mut self, storage: &Storage, part: &Part, layout: Layout) -> Result<(), Error> {
+        let started = Instant::now();
+        match &part.data {
+            Data::Chunk(stored, packing) => self.write_chunk(storage, stored, *packing, part.items),
+            Data::Objects(segment, shape) => self.write_objects(storage, segment.as_ref(), *shape, layout),
+        }?;
+        self.time += storage.meters.write.record(part.data.bytes(), started);
+        Ok(())
+    }
+
+    pub(super) fn write_small(&mut self, storage: &Storage, chunk: SmallChunk<'_>) -> Result<(), Error> {
+        let started = Instant::now();
+        if chunk.items > 0 {
+            self.write_chunk(storage, chunk.stored, chunk.packing, chunk.items)?;
+        }
+        self.time += storage.meters.write.record(chunk.stored.len(), started);
+        Ok(())
+    }
+
+    pub(crate) fn compresses(&self) -> bool {
+        self.compression != Compression::None
+    }
+
+    /// Writes the chunk of one item that is one payload, from where that lies.
+    pub(crate) fn write_payload(&mut self, storage: &Storage, shape: Shape, payload: &[u8]) -> Result<(), Error> {
+        let (mut head, started) = ([0; 2 * ALIGNMENT], Instant::now());
+        let head = table::head_before(payload.len(), shape, ALIGNMENT, &mut head);
+        self.write_frame(storage, 1, |sink| {
+            sink(head).and_then(|()| sink(payload)).map(|()| Packing::plain(head.len() + payload.len()))
+        })?;
+        self.time += storage.meters.write.record(payload.len(), started);
+        Ok(())
+    }
+
+    fn write_chunk(&mut self, storage: &Storage, stored: &[u8], packing: Packing, items: usize) -> Result<(), Error> {
+        if self.parts_are_final || !packing.is_plain() || !self.compresses() {
+            return self.write_frame(storage, items, |sink| sink(stored).map(|()| packing));
+        }
+        let mut workspace = storage.budget.workspace(packed_bound(stored.len().min(storage.budget.chunk)));
+        self.pack_and_write(storage, stored, items, workspace.bytes())
+    }
+
+    fn write_objects(
+        &mut self,
+        storage: &Storage,
+        segment: &dyn AnySegment,
+        shape: Shape,
+        layout: Layout,
+    ) -> Result<(), Error> {
+        let chunk = storage.budget.chunk;
+        let mut workspace = storage.budget.workspace(workspace_len(chunk));
+        let (buffer, scratch) = workspace.bytes().split_at_mut(chunk);
+        // For an object larger than a chunk. The draft that took its segment paid for this.
+        let mut oversized = Vec::new();
+        let mut next = 0;
+        while next < segment.len() {
+            let bytes = if oversized.is_empty() { &mut *buffer } else { &mut oversized[..] };
+            let mut fill = ChunkCursor::empty(bytes.len());
+            let needs = segment.encode(&mut next, layout, &mut ChunkBuilder { bytes, fill: &mut fill }).err();
+            if fill.items > 0 {
+                let len = seal(fill, bytes, shape);
+                self.pack_and_write(storage, &bytes[..len], fill.items, scratch)?;
+            }
+            drop(oversized);
+            oversized = match needs {
+                Some(needs @ SpaceNeeded(len)) if len > chunk => vec![0; needs.checked()?.next_multiple_of(ALIGNMENT)],
+                _ => Vec::new(),
+            };
+        }
+        Ok(())
+    }
+
+    fn pack_and_write(
+        &mut self,
+        storage: &Storage,
+        plain: &[u8],
+        items: usize,
+        scratch: &mut [u8],
+    ) -> Result<(), Error> {
+        let compression = storage.compression_for(self.compression, plain.len());
+        self.write_frame(storage, items, |sink| compression.pack_to(plain, storage.budget.chunk, scratch, sink))
+    }
+
+    /// At the quota, it deletes other blocks' files. If it fails, the chunks before this one are still whole.
+    fn write_frame(
+        &mut self,
+        storage: &Storage,
+        items: usize,
+        write: impl FnOnce(Sink<'_>) -> Result<Packing, Error>,
+    ) -> Result<(), Error> {
+        let (protected, mut frame) =
+            (storage.settings.protected_on_disk(&self.id, self.origin), self.writer.start_frame());
+        let packing = write(&mut |bytes| loop {
+            match frame.write(bytes) {
+                Err(DiskError::Quota(needed)) if storage.catalog.evict_files(needed, protected) => {}
+                written => return written.map_err(|error| failure(storage, &self.id, error)),
+            }
+        })?;
+        frame.finish(packing, items);
+        storage.meters.note_disk_health(false);
+        Ok(())
+    }
+
+    pub(crate) fn file(&self) -> &SpillFile {
+        self.writer.file()
+    }
+
+    /// Gives up the file's descriptor until the next write.
+    pub(crate) fn close(&mut self) {
+        self.writer.close();
+    }
+
+    /// The heap memory that the finished file of the block `key` takes.
+    pub(crate) fn bytes_to_describe(&self, key: &Key<'_>) -> usize {
+        Extension::bytes_on_disk(key.tail().len(), self.file().frames().len())
+    }
+
+    pub(crate) fn finish(self, charge: Loan) -> Arc<DiskCopy> {
+        DiskCopy::new(self.writer.finish(), self.time, charge)
+    }
+}
+
+/// Records the failure too, because for a recomputable block no caller may ever see it.
+fn failure(storage: &Storage, id: &BlockId, error: DiskError) -> Error {
+    let error = match error {
+        DiskError::Quota(_) => {
+            Error::DiskQuota { block: id.clone(), quota: storage.disk.as_ref().map_or(0, |disk| disk.quota.limit) }
+        }
+        DiskError::Io(failure) => {
+            storage.meters.note_disk_health(true);
+            Error::of_io(failure)
+        }
+    };
+    *storage.last_disk_failure.lock() = Some(error.clone());
+    storage.catalog.count(id, Counter::DiskFailure);
+    error
+}

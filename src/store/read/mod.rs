@@ -1,0 +1,15 @@
+//! From a block's id to its items: finding it in memory or on disk, bringing it back, or computing it.
+
+#[cfg(feature = "arrow")]
+mod batches;
+mod export;
+mod find;
+mod load;
+mod promote;
+mod reader;
+mod recover;
+mod stream;
+
+pub(crate) use export::{Exporter, export};
+pub(crate) use find::{Finder, Found, Recipe};
+pub use reader::Reader;

@@ -1,0 +1,289 @@
+//! The cursor over a block, wherever it is.
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::codec::Codec;
+use crate::disk::Packing;
+use crate::row::Layout;
+use crate::store::block::{Data, Flag, Holder, Pin, Pinned, Value};
+use crate::store::evict::Storage;
+use crate::store::types::{BlockId, Error, Placement};
+
+use super::load::{self, OpenFile};
+use super::stream::Stream;
+
+/// Reads one block from start to end, or from any item on.
+///
+/// It pins the block: a copy in memory is not evicted, and a file is not deleted, while it lives.
+/// It is `Send`, and `'static` unless it owns a producer that borrows.
+///
+/// ```
+/// use offheap::{BlockId, BlockManager, StorageLevel};
+///
+/// let store = BlockManager::builder().memory(8 << 20).build()?;
+/// let mut reader = store.get_or_compute(BlockId::rdd(0, 0), StorageLevel::AUTO, || 0..100_i64)?;
+/// reader.seek(90);
+/// let mut sum = 0;
+/// reader.for_each(|number| sum += number)?;
+/// assert_eq!(sum, 945);
+/// # Ok::<(), offheap::Error>(())
+/// ```
+pub struct Reader<'p, C: Codec> {
+    codec: C,
+    layout: Layout,
+    position: u64,
+    supply: Supply<'p, C>,
+}
+
+/// Only the first is not boxed, so that a hit builds and drops as little as it can.
+enum Supply<'p, C: Codec> {
+    InPlace(Pin),
+    Other(Box<Other<'p, C>>),
+}
+
+enum Other<'p, C: Codec> {
+    Compressed(Pin, Arc<Storage>, BlockId),
+    Disk(FileRead<'p, C>),
+    Stream(Box<StreamRead<'p, C>>),
+}
+
+pub(super) struct FileRead<'p, C: Codec> {
+    pub(super) storage: Arc<Storage>,
+    pub(super) id: BlockId,
+    pub(super) file: OpenFile,
+    pub(super) recovery: Option<Box<dyn Recover<'p, C> + 'p>>,
+    /// The end of the furthest frame that has been delivered.
+    pub(super) delivered: u64,
+}
+
+/// Goes on with a read whose file could not be read.
+pub(super) trait Recover<'p, C: Codec>: Send {
+    /// A reader of the recomputed block, positioned after the frames that `old` has delivered.
+    fn resume(self: Box<Self>, old: &FileRead<'p, C>, codec: &C, layout: Layout) -> Result<Reader<'p, C>, Error>;
+}
+
+struct StreamRead<'p, C: Codec> {
+    stream: Stream<'p, C>,
+    /// The items before this one are gone.
+    passed: u64,
+    /// A chunk that was handed back. It ends at `passed`.
+    returned: Option<Pinned<C>>,
+}
+
+impl<C: Codec> Supply<'_, C> {
+    #[inline(never)]
+    fn compressed(pin: Pin, storage: &Arc<Storage>, id: &BlockId) -> Self {
+        Self::Other(Box::new(Other::Compressed(pin, Arc::clone(storage), id.clone())))
+    }
+}
+
+/// The part of a copy in memory that has the item at `position`: its number, the number of the item after it, and
+/// its chunk unless it is objects.
+#[inline]
+fn part_at(pin: &Pin, position: u64) -> Option<(usize, u64, Option<(&[u8], Packing)>)> {
+    match pin.view().value() {
+        Value::Small(chunk) => {
+            (position < chunk.items as u64).then_some((0, chunk.items as u64, Some((chunk.stored, chunk.packing))))
+        }
+        Value::Parts(copy) => {
+            let index = copy.parts.partition_point(|part| part.end <= position);
+            let part = copy.parts.get(index)?;
+            Some((
+                index,
+                part.end,
+                if let Data::Chunk(stored, packing) = &part.data { Some((stored, *packing)) } else { None },
+            ))
+        }
+        Value::File(_) => unreachable!("it is a copy in memory"),
+    }
+}
+
+impl<'p, C: Codec> Reader<'p, C> {
+    /// `pin` is of a copy in memory that was written by a codec equal to `codec`.
+    #[inline(always)]
+    pub(super) fn of_memory(storage: &Arc<Storage>, id: &BlockId, codec: &C, pin: Pin) -> Self {
+        debug_assert!(pin.class().kind.is_read_by(codec));
+        let (layout, is_serialized) = (pin.class().kind.layout, pin.record().state().has(Flag::Serialized));
+        let supply = if is_serialized { Supply::compressed(pin, storage, id) } else { Supply::InPlace(pin) };
+        Self { codec: codec.clone(), layout, position: 0, supply }
+    }
+
+    /// `file` must have been written by a codec equal to `codec`, in `layout`.
+    pub(super) fn of_file(
+        storage: &Arc<Storage>,
+        id: &BlockId,
+        codec: &C,
+        layout: Layout,
+        file: OpenFile,
+        recovery: Option<Box<dyn Recover<'p, C> + 'p>>,
+    ) -> Self {
+        let read = FileRead { storage: Arc::clone(storage), id: id.clone(), file, recovery, delivered: 0 };
+        Self { codec: codec.clone(), layout, position: 0, supply: Supply::Other(Box::new(Other::Disk(read))) }
+    }
+
+    /// `stream` must encode with `codec`, in `layout`.
+    pub(super) fn of_stream(codec: &C, layout: Layout, stream: Stream<'p, C>) -> Self {
+        let read = StreamRead { stream, passed: 0, returned: None };
+        Self {
+            codec: codec.clone(),
+            layout,
+            position: 0,
+            supply: Supply::Other(Box::new(Other::Stream(Box::new(read)))),
+        }
+    }
+
+    /// What the items are read from, or `None` if the block is not kept and comes from its producer.
+    pub fn placement(&self) -> Option<Placement> {
+        match &self.supply {
+            Supply::InPlace(pin) => Some(pin.placement()),
+            Supply::Other(other) => match &**other {
+                Other::Compressed(..) => Some(Placement::Serialized),
+                Other::Disk(_) => Some(Placement::Disk),
+                Other::Stream(_) => None,
+            },
+        }
+    }
+
+    /// How many items the block has, or `None` if it comes from its producer.
+    pub fn items(&self) -> Option<u64> {
+        match &self.supply {
+            Supply::InPlace(pin) => Some(pin.view().items()),
+            Supply::Other(other) => match &**other {
+                Other::Compressed(pin, ..) => Some(pin.view().items()),
+                Other::Disk(read) => Some(read.file.copy.file.items()),
+                Other::Stream(_) => None,
+            },
+        }
+    }
+
+    /// Makes the next chunk start at this item. A block that comes from its producer can only go forward.
+    pub fn seek(&mut self, item: u64) {
+        self.position = item;
+    }
+
+    /// The next run of items, or `None` at the end.
+    ///
+    /// # Errors
+    /// The file cannot be read and the block cannot be recomputed, the producer failed, or pins that are still
+    /// held leave no room to load a chunk.
+    #[inline]
+    pub fn next_chunk(&mut self) -> Result<Option<Pinned<C>>, Error> {
+        let Supply::InPlace(pin) = &self.supply else { return self.next_loaded() };
+        let part = part_at(pin, self.position).map(|(index, end, _)| (Holder::Shared(pin.clone(), index), end));
+        Ok(part.map(|(holder, end)| self.deliver(holder, end)))
+    }
+
+    /// Calls `visit` with each remaining item.
+    ///
+    /// # Errors
+    /// The same as [`Reader::next_chunk`]. The items visited before an error are right, but are not all.
+    #[inline]
+    #[expect(clippy::redundant_closure, reason = "a call through `&mut F` is not always inlined")]
+    pub fn for_each(mut self, mut visit: impl FnMut(C::View<'_>)) -> Result<(), Error> {
+        while let Some(chunk) = self.next_chunk()? {
+            chunk.for_each(
+                #[inline(always)]
+                |item| visit(item),
+            );
+        }
+        Ok(())
+    }
+
+    /// As [`Reader::for_each`], but stops at the first error of `visit`.
+    ///
+    /// # Errors
+    /// Those of `visit` and of [`Reader::next_chunk`].
+    #[inline]
+    #[expect(clippy::redundant_closure, reason = "a call through `&mut F` is not always inlined")]
+    pub fn try_for_each<E: From<Error>>(
+        mut self,
+        mut visit: impl FnMut(C::View<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        while let Some(chunk) = self.next_chunk()? {
+            chunk.try_for_each(
+                #[inline(always)]
+                |item| visit(item),
+            )?;
+        }
+        Ok(())
+    }
+
+    #[cfg(feature = "arrow")]
+    pub(super) fn codec(&self) -> &C {
+        &self.codec
+    }
+
+    pub(super) fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// Takes back the end of the last chunk, so that it is delivered again.
+    pub(super) fn hand_back(&mut self, rest: Pinned<C>) {
+        self.position -= rest.len() as u64;
+        if let Supply::Other(other) = &mut self.supply
+            && let Other::Stream(read) = &mut **other
+        {
+            read.returned = Some(rest);
+        }
+    }
+
+    fn next_loaded(&mut self) -> Result<Option<Pinned<C>>, Error> {
+        let position = self.position;
+        let Supply::Other(other) = &mut self.supply else { return self.next_chunk() };
+        let (holder, end) = match &mut **other {
+            Other::Compressed(pin, storage, id) => match part_at(pin, position) {
+                Some((_, end, Some((stored, packing)))) if !packing.is_plain() => {
+                    (Holder::Loaded(load::unpack(storage, id, stored, packing)?), end)
+                }
+                Some((index, end, _)) => (Holder::Shared(pin.clone(), index), end),
+                None => return Ok(None),
+            },
+            Other::Disk(read) => {
+                let Some(frame) = read.file.frame_at(position) else { return Ok(None) };
+                let mut buffer = read.storage.read_buffer(&read.id, OpenFile::room_for(&frame))?;
+                if let Err(error) = read.file.read_plain(&read.storage, &read.id, &frame, &mut buffer) {
+                    drop(buffer);
+                    let recovery = read.recovery.take().ok_or(error)?;
+                    *self = recovery.resume(read, &self.codec, self.layout)?;
+                    self.position = position;
+                    return self.next_chunk();
+                }
+                read.delivered = read.delivered.max(frame.end);
+                (Holder::Loaded(buffer), frame.end)
+            }
+            Other::Stream(read) => {
+                let first = read.passed - read.returned.as_ref().map_or(0, |chunk| chunk.len() as u64);
+                if position < first {
+                    return Err(Error::AlreadyStreamed { block: read.stream.id().clone(), item: position });
+                }
+                if let Some(chunk) = read.returned.take().filter(|_| position < read.passed) {
+                    self.position = read.passed;
+                    return Ok(Some(chunk.skip((position - first) as usize)));
+                }
+                read.passed = position;
+                let Some((holder, end)) = read.stream.next(position)? else { return Ok(None) };
+                read.passed = end;
+                (holder, end)
+            }
+        };
+        Ok(Some(self.deliver(holder, end)))
+    }
+
+    /// Pins the holder's items from the position on. `end` is the number of the item after them.
+    #[inline]
+    fn deliver(&mut self, holder: Holder, end: u64) -> Pinned<C> {
+        // SAFETY: each constructor is given items of this codec and layout. Only a `Serialized` copy
+        // has compressed parts, which were unpacked above, and a pinned one is not compressed further, and bytes from a file passed a checksum that never left memory.
+        let chunk = unsafe { Pinned::new(self.codec.clone(), self.layout, holder) };
+        let before = chunk.len() - (end - std::mem::replace(&mut self.position, end)) as usize;
+        chunk.skip(before)
+    }
+}
+
+impl<C: Codec> fmt::Debug for Reader<'_, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reader").field("placement", &self.placement()).field("position", &self.position).finish()
+    }
+}

@@ -1,0 +1,187 @@
+//! The names of blocks and of their datasets.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// A group of blocks that are removed together, and that by default never evict one another.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DatasetId(Group);
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Group {
+    Rdd(u32),
+    Shuffle(u32),
+    Broadcast(u64),
+    Named(Arc<str>),
+    Lineage(u64),
+}
+
+impl DatasetId {
+    /// The blocks made by [`BlockId::rdd`] with this number.
+    pub fn rdd(rdd: u32) -> Self {
+        Self(Group::Rdd(rdd))
+    }
+
+    /// The blocks made by [`BlockId::shuffle`] with this number.
+    pub fn shuffle(shuffle: u32) -> Self {
+        Self(Group::Shuffle(shuffle))
+    }
+
+    /// A broadcast value and its pieces.
+    pub fn broadcast(broadcast: u64) -> Self {
+        Self(Group::Broadcast(broadcast))
+    }
+
+    /// A dataset under a name of the engine's own. It never equals one of Spark's.
+    pub fn named(name: impl Into<Arc<str>>) -> Self {
+        Self(Group::Named(name.into()))
+    }
+
+    /// One that no other dataset of this process has.
+    pub(crate) fn unique() -> Self {
+        static DATASETS: AtomicU64 = AtomicU64::new(0);
+        Self(Group::Lineage(DATASETS.fetch_add(1, Ordering::Relaxed)))
+    }
+
+    /// A code for its kind, which is not 0, and its number or its name.
+    #[inline(always)]
+    pub(crate) fn parts(&self) -> (u8, u64, Option<&str>) {
+        match &self.0 {
+            &Group::Rdd(number) => (1, number.into(), None),
+            &Group::Shuffle(number) => (2, number.into(), None),
+            &Group::Broadcast(number) => (3, number, None),
+            &Group::Lineage(number) => (4, number, None),
+            Group::Named(name) => (5, 0, Some(name)),
+        }
+    }
+
+    /// The heap memory of its name.
+    pub(crate) fn name_bytes(&self) -> usize {
+        if let Group::Named(name) = &self.0 { name.len() + 40 } else { 0 }
+    }
+
+    /// The block with this number in the dataset.
+    #[inline]
+    pub fn partition(&self, partition: u32) -> BlockId {
+        BlockId { dataset: Some(self.clone()), member: Member::Number(partition.into()) }
+    }
+
+    /// The block with this name in the dataset.
+    pub fn key(&self, name: impl Into<Arc<str>>) -> BlockId {
+        BlockId { dataset: Some(self.clone()), member: Member::Name(name.into()) }
+    }
+}
+
+/// The name of a block. Spark's kinds print and parse as Spark spells them.
+///
+/// ```
+/// use offheap::{BlockId, DatasetId};
+///
+/// assert_eq!("rdd_5_3".parse::<BlockId>()?, BlockId::rdd(5, 3));
+/// let sales = DatasetId::named("sales");
+/// assert_eq!(sales.partition(3).dataset(), Some(&sales));
+/// assert_eq!(BlockId::key("user/42").dataset(), None);
+/// # Ok::<(), offheap::Error>(())
+/// ```
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BlockId {
+    pub(crate) dataset: Option<DatasetId>,
+    pub(crate) member: Member,
+}
+
+/// What tells the blocks of one dataset apart.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Member {
+    Whole,
+    Number(u64),
+    Pair(u64, u32),
+    Name(Arc<str>),
+}
+
+impl BlockId {
+    /// `rdd_{rdd}_{partition}`.
+    #[inline]
+    pub fn rdd(rdd: u32, partition: u32) -> Self {
+        Self { dataset: Some(DatasetId::rdd(rdd)), member: Member::Number(partition.into()) }
+    }
+
+    /// `shuffle_{shuffle}_{map}_{reduce}`.
+    pub fn shuffle(shuffle: u32, map: u64, reduce: u32) -> Self {
+        Self { dataset: Some(DatasetId::shuffle(shuffle)), member: Member::Pair(map, reduce) }
+    }
+
+    /// `broadcast_{broadcast}`. A piece of it is `DatasetId::broadcast(n).key("piece0")`.
+    pub fn broadcast(broadcast: u64) -> Self {
+        Self { dataset: Some(DatasetId::broadcast(broadcast)), member: Member::Whole }
+    }
+
+    /// `taskresult_{task}`, which is in no dataset.
+    pub fn task_result(task: u64) -> Self {
+        Self { dataset: None, member: Member::Number(task) }
+    }
+
+    /// A name of the engine's own, in no dataset. It never equals one of Spark's.
+    pub fn key(name: impl Into<Arc<str>>) -> Self {
+        Self { dataset: None, member: Member::Name(name.into()) }
+    }
+
+    /// The dataset that the block is in.
+    pub fn dataset(&self) -> Option<&DatasetId> {
+        self.dataset.as_ref()
+    }
+
+    /// Whether it is one number in a dataset that has no name.
+    #[inline(always)]
+    pub(crate) fn is_numbered(&self) -> bool {
+        matches!(self.member, Member::Number(_)) && !matches!(self.dataset, Some(DatasetId(Group::Named(_))))
+    }
+
+    /// The block's number in its dataset, if it has one.
+    pub fn partition(&self) -> Option<u32> {
+        match (&self.dataset, &self.member) {
+            (Some(_), &Member::Number(partition)) => partition.try_into().ok(),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for DatasetId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Group::Rdd(rdd) => write!(f, "rdd_{rdd}"),
+            Group::Shuffle(shuffle) => write!(f, "shuffle_{shuffle}"),
+            Group::Broadcast(broadcast) => write!(f, "broadcast_{broadcast}"),
+            Group::Named(name) => f.write_str(name),
+            Group::Lineage(number) => write!(f, "dataset_{number}"),
+        }
+    }
+}
+
+impl fmt::Display for BlockId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.dataset, &self.member) {
+            (None, Member::Name(name)) => return f.write_str(name),
+            (None, _) => f.write_str("taskresult")?,
+            (Some(dataset), _) => write!(f, "{dataset}")?,
+        }
+        match &self.member {
+            Member::Whole => Ok(()),
+            Member::Number(number) => write!(f, "_{number}"),
+            Member::Pair(map, reduce) => write!(f, "_{map}_{reduce}"),
+            Member::Name(name) => write!(f, "_{name}"),
+        }
+    }
+}
+
+impl fmt::Debug for DatasetId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "DatasetId({self})")
+    }
+}
+
+impl fmt::Debug for BlockId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "BlockId({self})")
+    }
+}

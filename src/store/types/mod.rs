@@ -1,0 +1,21 @@
+//! The plain values that every other part of the store speaks in: ids, levels, errors, statistics and events.
+
+mod counter;
+mod error;
+mod event;
+mod id;
+mod level;
+mod parse;
+mod reason;
+mod settings;
+mod stats;
+
+pub(crate) use counter::{Counter, IS_EMITTED, emit_memory_hit};
+pub use error::{BoxError, Error};
+pub use event::BlockEvent;
+pub(crate) use id::Member;
+pub use id::{BlockId, DatasetId};
+pub use level::{Eviction, Origin, Placement, StorageLevel};
+pub use reason::Reason;
+pub(crate) use settings::Settings;
+pub use stats::{BlockStatus, Stats, Stored};

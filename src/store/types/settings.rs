@@ -1,0 +1,52 @@
+//! The choices that a store was built with, and the rules that follow from them alone.
+
+use std::time::Duration;
+
+use crate::disk::Compression;
+
+use super::id::{BlockId, DatasetId};
+use super::level::{Eviction, Origin, Placement, StorageLevel};
+
+#[derive(Debug, Clone)]
+pub(crate) struct Settings {
+    pub(crate) eviction: Eviction,
+    pub(crate) storage_fraction: f64,
+    pub(crate) execution_wait: Duration,
+    /// How long a request waits for memory once it has stopped getting closer to it.
+    pub(crate) memory_wait: Duration,
+    pub(crate) memory_compression: Compression,
+    pub(crate) disk_compression: Compression,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            eviction: Eviction::default(),
+            storage_fraction: 0.5,
+            execution_wait: Duration::from_secs(30),
+            memory_wait: Duration::from_secs(2),
+            memory_compression: Compression::Lz4,
+            disk_compression: Compression::None,
+        }
+    }
+}
+
+impl Settings {
+    /// The dataset whose blocks may not be evicted to make room for `id`.
+    #[inline]
+    pub(crate) fn protected<'a>(&self, id: &'a BlockId) -> Option<&'a DatasetId> {
+        id.dataset().filter(|_| self.eviction == Eviction::LruOfOtherDatasets)
+    }
+
+    /// The dataset whose files may not be deleted for `id`. An irreplaceable block that is on its way to disk
+    /// has nowhere further to go, so it may take the room of any.
+    pub(crate) fn protected_on_disk<'a>(&self, id: &'a BlockId, origin: Origin) -> Option<&'a DatasetId> {
+        self.protected(id).filter(|_| origin == Origin::Recomputable)
+    }
+
+    /// Whether memory holds this level's chunks compressed. If so they go to disk and back as they are.
+    #[inline]
+    pub(crate) fn packs_in_memory(&self, level: StorageLevel) -> bool {
+        level.in_memory(false) == Some(Placement::Serialized) && self.memory_compression != Compression::None
+    }
+}

@@ -1,0 +1,150 @@
+//! Moving a draft to disk: from the start, when memory has no more room for it, or when others need what it holds.
+
+use crate::codec::Codec;
+use crate::memory::Purpose;
+use crate::row::table::HEADER;
+use crate::store::block::DiskCopy;
+use crate::store::evict::Spill;
+use crate::store::types::Error;
+
+use super::chunker::{UnplacedPart, Want};
+use super::draft::{Draft, File, Role};
+
+/// With more blocks than this being written, each gives up its file's descriptor between writes.
+const MOST_OPEN_FILES: usize = 64;
+
+impl<C: Codec> Draft<C> {
+    pub(super) fn move_to_disk(&mut self) -> Result<(), Error> {
+        self.write_parts().and_then(|()| self.pay_for_frames(0))
+    }
+
+    /// Writes a part that has no room in memory, after all those before it. `oversized` is the buffer that encoding
+    /// its largest object takes, if no chunk holds that.
+    pub(super) fn overflow(&mut self, unplaced: UnplacedPart, oversized: usize) -> Result<(), Error> {
+        // It still counts as in transit while it is written, so that others do not evict to make up the reserve.
+        let (part, in_transit) = self.chunker.settle(unplaced);
+        let buffer_charge = self.write_parts().and_then(|()| {
+            let (storage, id) = (&self.storage, &self.chunker.id);
+            let pay = || {
+                storage.allocate_blocking((id, storage.rule_for(id)), (0, false), || {
+                    storage.budget.transit_loan(oversized)
+                })
+            };
+            (oversized > 0).then(pay).transpose()
+        });
+        self.parts.push_back(part);
+        buffer_charge.and_then(|_charge| self.write_parts())?;
+        drop(in_transit);
+        self.pay_for_frames(0)
+    }
+
+    /// Writes a large item that is on its way to disk without copying it into a chunk, if it can.
+    pub(super) fn write_in_place(&mut self, want: Want, payload: &[u8]) -> Result<bool, Error> {
+        // The item's size was checked as `want`, and its `AsRef` may have given other bytes since.
+        let Want::Chunk { at_least } = want else { return Ok(false) };
+        if self.in_memory.is_some()
+            || payload.len() < self.storage.budget.chunk / 2
+            || HEADER + 4 + payload.len() > at_least
+        {
+            return Ok(false);
+        }
+        self.write_parts()?;
+        if !matches!(&self.file, File::Open(spill) if !spill.compresses()) {
+            return Ok(false);
+        }
+        // The frame is paid for first, since a failure must leave the item in the source alone.
+        self.pay_for_frames(1)?;
+        let File::Open(spill) = &mut self.file else { unreachable!("it was open just now") };
+        spill.write_payload(&self.storage, self.chunker.codec.shape(self.chunker.layout), payload)?;
+        self.chunker.items += 1;
+        self.role.computation().into_iter().for_each(|computation| computation.bytes += at_least);
+        self.largest_chunk = self.largest_chunk.max(at_least);
+        self.write_parts().map(|()| true)
+    }
+
+    /// Moves all that it holds to disk for another request's sake, and returns the memory that this freed. A failure
+    /// loses no item, and shows again if the draft itself needs the disk.
+    pub(super) fn flush(&mut self) -> usize {
+        let (was_in_memory, open_bytes) = (self.in_memory, self.chunker.open_chunk_bytes());
+        let held = |draft: &Self| draft.parts.iter().map(|part| part.data.bytes()).sum::<usize>();
+        let before = held(self) + open_bytes;
+        if before == 0 {
+            return 0;
+        }
+        let mut written = self.write_parts();
+        if written.is_ok()
+            && open_bytes > 0
+            && let Some(unplaced) = self.take_open_part()
+        {
+            self.parts.push_back(self.chunker.settle(unplaced).0);
+            written = self.write_parts();
+        }
+        if written.is_err() && matches!(&self.file, File::Open(spill) if spill.file().frames().is_empty()) {
+            self.file = File::None;
+        }
+        if matches!(self.file, File::None) {
+            self.in_memory = was_in_memory;
+        }
+        // It must not wait here. What cannot be paid now is paid with the next part.
+        self.storage
+            .budget
+            .loan(Purpose::Exchange, self.unpaid_frame_bytes(0))
+            .into_iter()
+            .for_each(|loan| self.frames_charge.merge(loan));
+        before - held(self) - self.chunker.open_chunk_bytes()
+    }
+
+    /// Takes the open part in the form that it is to be kept in, unless it is empty.
+    pub(super) fn take_open_part(&mut self) -> Option<UnplacedPart> {
+        self.chunker.take().map(|unplaced| self.prepare(unplaced))
+    }
+
+    /// Counts a new part, and compresses it if its level says so.
+    pub(super) fn prepare(&mut self, mut unplaced: UnplacedPart) -> UnplacedPart {
+        self.role.computation().into_iter().for_each(|computation| computation.bytes += unplaced.bytes());
+        self.largest_chunk = self.largest_chunk.max(unplaced.plain_chunk_len());
+        if self.storage.settings.packs_in_memory(self.level) {
+            unplaced.compress(&self.storage, self.storage.settings.memory_compression);
+        }
+        unplaced
+    }
+
+    fn write_parts(&mut self) -> Result<(), Error> {
+        let (storage, id) = (&self.storage, &self.chunker.id);
+        if let File::None = self.file {
+            match &self.role {
+                Role::Put(computation) | Role::Read(computation) if self.level.uses_disk() => computation
+                    .is_worth_a_file(storage, self.origin)
+                    .then_some(())
+                    .ok_or_else(|| Error::NotWorthKeeping { block: id.clone() })?,
+                _ => return Err(storage.out_of_memory(id)),
+            }
+            self.in_memory = None;
+            self.file = File::Open(Spill::create(storage, id, self.level, self.origin)?);
+        }
+        let File::Open(spill) = &mut self.file else { unreachable!("a draft ends when its file is finished") };
+        while let Some(part) = self.parts.front() {
+            spill.write_part(storage, part, self.chunker.layout)?;
+            self.parts.pop_front();
+        }
+        if self.open.count() > MOST_OPEN_FILES {
+            spill.close();
+        }
+        Ok(())
+    }
+
+    /// For the frames that the file has, and `more`.
+    fn pay_for_frames(&mut self, more: usize) -> Result<(), Error> {
+        if let unpaid @ 1.. = self.unpaid_frame_bytes(more) {
+            let pay = || self.storage.budget.loan(Purpose::Bookkeeping, unpaid);
+            let loan = self.storage.allocate_bookkeeping(&self.chunker.id, self.origin, pay)?;
+            self.frames_charge.merge(loan);
+        }
+        Ok(())
+    }
+
+    fn unpaid_frame_bytes(&self, more: usize) -> usize {
+        let frames = if let File::Open(spill) = &self.file { spill.file().frames().len() } else { 0 };
+        ((frames + more) * DiskCopy::BYTES_PER_FRAME).saturating_sub(self.frames_charge.bytes())
+    }
+}

@@ -1,0 +1,134 @@
+//! The sections of an exported block. Each ends in a checksum that is seeded by the one before it,
+//! so a section that is changed, moved, or taken from another file fails.
+
+use std::io::{self, Read, Write};
+
+use twox_hash::XxHash3_64;
+
+use crate::codec::Contents;
+use crate::disk::{Compression, Packing};
+use crate::row::layout::read_u32;
+use crate::row::table::MAX_CHUNK_BYTES;
+
+const MAGIC: [u8; 8] = *b"OFFHEAPB";
+const VERSION: u32 = 1;
+const MAX_DESCRIPTION: usize = 64 << 20;
+const COMPRESSIONS: [Compression; 3] = [Compression::None, Compression::Lz4, Compression::Zstd];
+
+/// Bad bytes are [`io::ErrorKind::InvalidData`], and too few are [`io::ErrorKind::UnexpectedEof`].
+pub(crate) struct Wire<S> {
+    pub(crate) stream: S,
+    checksum: u64,
+    /// The bytes written so far.
+    pub(crate) len: u64,
+}
+
+pub(crate) fn invalid(reason: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, reason.into())
+}
+
+impl<W: Write> Wire<W> {
+    pub(crate) fn create(mut stream: W, seed: u64, contents: &Contents) -> io::Result<Self> {
+        let (kind, description) = match contents {
+            Contents::Rows(schema) => (1, schema.to_string()),
+            Contents::Bytes => (2, String::new()),
+            Contents::Rkyv(fingerprint) => (3, fingerprint.clone()),
+            Contents::Arrow(schema) => (4, schema.clone()),
+        };
+        if description.len() > MAX_DESCRIPTION {
+            return Err(invalid("its schema is longer than 64 MiB"));
+        }
+        stream.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
+        let mut wire = Self { stream, checksum: seed, len: 12 };
+        wire.write_head(kind, description.len(), 0)?;
+        wire.write_section(description.as_bytes())?;
+        Ok(wire)
+    }
+
+    pub(crate) fn write_chunk(&mut self, stored: &[u8], packing: Packing) -> io::Result<()> {
+        let code = COMPRESSIONS.iter().position(|&known| known == packing.compression).expect("all are listed");
+        self.write_head(code as u8, stored.len(), packing.plain_len())?;
+        self.write_section(stored)
+    }
+
+    pub(crate) fn write_end(&mut self) -> io::Result<()> {
+        self.write_head(0, 0, 0)?;
+        self.stream.flush()
+    }
+
+    fn write_head(&mut self, code: u8, first: usize, second: usize) -> io::Result<()> {
+        self.write_section(&[&[code][..], &(first as u32).to_le_bytes(), &(second as u32).to_le_bytes()].concat())
+    }
+
+    fn write_section(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.checksum = XxHash3_64::oneshot_with_seed(self.checksum, bytes);
+        self.len += bytes.len() as u64 + 8;
+        self.stream.write_all(bytes)?;
+        self.stream.write_all(&self.checksum.to_le_bytes())
+    }
+}
+
+impl<R: Read> Wire<R> {
+    pub(crate) fn open(mut stream: R, seed: u64) -> io::Result<(Self, Contents)> {
+        let mut start = [0; 12];
+        stream.read_exact(&mut start)?;
+        if start[..8] != MAGIC {
+            return Err(invalid("it is not an exported block"));
+        }
+        if read_u32(&start, 8) != VERSION as usize {
+            return Err(invalid(format!(
+                "it has format version {}, and this release reads {VERSION}",
+                read_u32(&start, 8)
+            )));
+        }
+        let mut wire = Self { stream, checksum: seed, len: 0 };
+        let (kind, len, _) = wire.read_head()?;
+        if len > MAX_DESCRIPTION {
+            return Err(invalid("its schema is longer than 64 MiB"));
+        }
+        // It grows as bytes arrive, so a length alone allocates nothing.
+        let mut description = Vec::new();
+        wire.stream.by_ref().take(len as u64).read_to_end(&mut description)?;
+        wire.check(&description)?;
+        let description = String::from_utf8(description).map_err(|error| invalid(error.to_string()))?;
+        let contents = match kind {
+            1 => Contents::Rows(description.parse().map_err(|error| invalid(format!("its schema: {error}")))?),
+            2 => Contents::Bytes,
+            3 => Contents::Rkyv(description),
+            4 => Contents::Arrow(description),
+            _ => return Err(invalid("it holds an unknown kind of item")),
+        };
+        Ok((wire, contents))
+    }
+
+    /// The next chunk's stored length and packing, or `None` at the end of the block.
+    pub(crate) fn read_chunk_head(&mut self) -> io::Result<Option<(usize, Packing)>> {
+        let (code, stored_len, plain_len) = self.read_head()?;
+        match COMPRESSIONS.get(usize::from(code)) {
+            _ if plain_len > MAX_CHUNK_BYTES => Err(invalid("a chunk is larger than 2 GiB")),
+            Some(Compression::None) if stored_len == 0 && plain_len == 0 => Ok(None),
+            Some(&compression) if stored_len <= plain_len && (stored_len == plain_len) == (code == 0) => {
+                Ok(Some((stored_len, Packing::whole(compression, plain_len))))
+            }
+            _ => Err(invalid("a chunk's lengths do not fit its compression")),
+        }
+    }
+
+    pub(crate) fn read_section(&mut self, bytes: &mut [u8]) -> io::Result<()> {
+        self.stream.read_exact(bytes)?;
+        self.check(bytes)
+    }
+
+    fn read_head(&mut self) -> io::Result<(u8, usize, usize)> {
+        let mut head = [0; 9];
+        self.read_section(&mut head)?;
+        Ok((head[0], read_u32(&head, 1), read_u32(&head, 5)))
+    }
+
+    fn check(&mut self, section: &[u8]) -> io::Result<()> {
+        let mut stored = [0; 8];
+        self.stream.read_exact(&mut stored)?;
+        self.checksum = XxHash3_64::oneshot_with_seed(self.checksum, section);
+        if self.checksum == u64::from_le_bytes(stored) { Ok(()) } else { Err(invalid("a checksum does not match")) }
+    }
+}
