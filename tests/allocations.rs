@@ -167,3 +167,21 @@ fn a_chunk_that_would_decompress_past_the_budget_is_refused_unread() {
     assert!(bomb.len() < 10_000 && bomb.len() - unread.len() < 100 && largest < 10_000);
     assert_eq!(small.stats().arena_bytes + small.stats().idle_bytes, before);
 }
+
+#[test]
+fn spilling_block_after_block_leaves_nothing_on_the_heap() {
+    let directory = tempfile::tempdir().unwrap();
+    let builder = BlockManager::builder().memory(256 << 10).eviction(offheap::Eviction::Lru);
+    let store = builder.disk(directory.path(), u64::MAX).build().unwrap();
+    let live_bytes_after = |numbers: std::ops::Range<u32>| {
+        for number in numbers {
+            let id = BlockId::rdd(0, number + 80);
+            let stored = store.blocks(Bytes).put(id, StorageLevel::OFF_HEAP, Origin::Recomputable, [[1; 6000]]);
+            assert!(stored.unwrap().placement().is_some());
+            store.remove(&BlockId::rdd(0, number));
+        }
+        LIVE_BYTES.get()
+    };
+    let (early, late) = (live_bytes_after(0..1000), live_bytes_after(1000..4000));
+    assert!(store.stats().spills > 3500 && late - early < 3000 * 4, "from {early} to {late}");
+}

@@ -34,7 +34,7 @@ impl<T: Record> Broadcast<T> {
     /// The budget has no room for it.
     pub fn new(store: &BlockManager, value: T) -> Result<Self, Error> {
         let id = DatasetId::unique().key("broadcast");
-        store.put(id.clone(), StorageLevel::MEMORY_ONLY, Origin::Irreplaceable, [value])?;
+        let _ = store.put(id.clone(), StorageLevel::MEMORY_ONLY, Origin::Irreplaceable, [value])?;
         let value = store.get(&id)?.map(|mut reader| reader.next_chunk()).transpose()?.flatten();
         let value =
             value.filter(|value| value.objects().is_some()).ok_or_else(|| Error::Superseded { block: id.clone() })?;

@@ -170,6 +170,11 @@ impl SpillWriter {
         FrameWriter { hasher: self.file.disk.hasher(), writer: self, len: 0 }
     }
 
+    /// Makes the file end after its first `frames` chunks.
+    pub(crate) fn truncate(&mut self, frames: usize) {
+        self.file.frames.truncate(frames);
+    }
+
     /// Gives up the descriptor until the next write.
     pub(crate) fn close(&mut self) {
         self.handle = None;

@@ -116,3 +116,30 @@ fn mounted_a_disk_that_is_really_full_loses_no_block_and_works_again_afterwards(
         }
     });
 }
+
+#[test]
+fn an_idle_writer_keeps_each_item_once_if_moving_it_to_disk_fails() {
+    for (failing, quota) in (0..10).map(|failing| (failing, u64::MAX)).chain([(usize::MAX, 64 << 10)]) {
+        for level in [StorageLevel::MEMORY_AND_DISK, StorageLevel::OFF_HEAP] {
+            let (directory, writes) = (tempfile::tempdir().unwrap(), Arc::new(AtomicUsize::new(0)));
+            let counted = Arc::clone(&writes);
+            let builder = BlockManager::builder().memory(MIB).disk(directory.path(), quota).before_io(move |call| {
+                let fails = call == "write" && counted.fetch_add(1, SeqCst) == failing;
+                if fails { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
+            });
+            let store = builder.memory_wait(std::time::Duration::ZERO).build().unwrap();
+            // In this layout a segment of objects takes several chunks.
+            let blocks = store.blocks(Records::<i64>::new()).layout(offheap::row::Layout::Spark);
+            let mut writer = blocks.writer(BlockId::rdd(0, 0), level, Origin::Irreplaceable).unwrap();
+            writer.extend(0..20_000_i64).unwrap();
+            let large = [vec![0_u8; MIB * 4 / 5]];
+            drop(store.put(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, large));
+            assert!(writes.load(SeqCst) > 0, "the large block has made the store move the writer's items");
+            store.remove(&BlockId::rdd(1, 0));
+            assert!(writer.finish().unwrap().placement().is_some());
+            let mut numbers = Vec::new();
+            blocks.get(&BlockId::rdd(0, 0)).unwrap().unwrap().for_each(|number| numbers.push(number)).unwrap();
+            assert!(numbers.into_iter().eq(0..20_000), "{level}, write {failing}");
+        }
+    }
+}

@@ -17,5 +17,6 @@ mod report;
 #[cfg(target_os = "linux")]
 mod residency;
 mod scale;
+mod small_blocks;
 mod soundness;
 mod support;

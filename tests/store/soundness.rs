@@ -213,3 +213,25 @@ fn bytes_that_are_not_utf8_never_become_a_str_however_deep_they_lie() {
         }
     }
 }
+
+#[test]
+fn a_victims_panicking_destructor_leaves_the_other_victims_unpinned() {
+    #[derive(Record)]
+    struct Fragile {
+        number: i64,
+    }
+    impl Drop for Fragile {
+        fn drop(&mut self) {
+            panic!("dropped {}", self.number);
+        }
+    }
+    let (store, other) = (Fixture::new(4 * MIB), BlockId::rdd(1, 0));
+    let stored =
+        store.put(BlockId::rdd(0, 0), StorageLevel::MEMORY_ONLY, Origin::Recomputable, [Fragile { number: 1 }]);
+    assert!(stored.unwrap().placement().is_some());
+    assert!(store.put_items(other.clone(), StorageLevel::OFF_HEAP, 1500).placement().is_some());
+    assert!(catch_unwind(AssertUnwindSafe(|| store.reclaim(MIB))).is_err());
+    assert!(!store.status(&other).unwrap().is_pinned);
+    store.remove(&other);
+    store.assert_empty();
+}

@@ -16,10 +16,9 @@ use super::index::Partition;
 use super::plan::Demand;
 use super::queues::Queue;
 use super::shared::{Catalog, Locked};
+use super::system_heap::CLASS_BYTES;
 use super::victims::{self, NoVictim, Rule};
 
-/// A class, its queues, and its places in the shard's lists and trees when those are half full.
-const CLASS_BYTES: usize = 768;
 /// A shard compares its oldest block with those of other shards after this many evictions.
 const LOCAL_EVICTIONS: u32 = 32;
 /// Of the small values of a dataset that has not compressed so far, one in this many is still tried.
@@ -112,7 +111,7 @@ impl Catalog {
             .make_room_locally(&key, copy, rule)
             .and_then(|()| shard.finish_fill(claim, &key, copy, run, class).map_err(|_| NotLocally::NeedsEviction));
         shard.leave_class(class);
-        inserted
+        shard.unlock_then(inserted)
     }
 
     /// Stores a block if there is room, and evicts nothing. A small one may go to a hole in any shard, or to a new
@@ -131,7 +130,7 @@ impl Catalog {
                 .ensure_room(&key, copy, takes_last_room)
                 .and_then(|()| shard.finish_fill(claim, &key, copy, run, class));
             shard.leave_class(class);
-            inserted
+            shard.unlock_then(inserted)
         };
         let shortfall = match finish_in(shared.lock_own(&local), copy) {
             Err(shortfall) => shortfall,
@@ -195,6 +194,7 @@ impl Catalog {
         let charge = pay(CLASS_BYTES + key.id.dataset().map_or(0, DatasetId::name_bytes))?;
         let schema = copy.kind.schema().map(|schema| self.0.schemas.share(schema, pay)).transpose()?;
         let shard_number = shard.number;
+        self.0.system_heap.classes.fetch_add(1, Relaxed);
         if !shard.hints().has_blocks.swap(true, Relaxed) {
             shard.hints().oldest.store(self.0.clock.now(&shard.local.ticks), Relaxed);
         }
@@ -252,7 +252,7 @@ impl Locked<'_> {
                 NoVictim::NoneLeft => NotLocally::NeedsEviction,
             })?;
             let is_small = self.heap.record(id).state().has(Flag::Small);
-            if !is_small || self.step_and_gain(id, &Demand::default(), false).0 != Step::Leave {
+            if !is_small || self.step_and_gain(id, &Demand::default(), false, false).0 != Step::Leave {
                 return Err(NotLocally::NeedsEviction);
             }
             self.evict(id, 0, Some(Counter::Eviction));
@@ -393,7 +393,7 @@ impl Locked<'_> {
         let copy = self.heap.view(id);
         partition.insert(copy.record.hash(), id);
         if copy.state.has(Flag::OnDisk) {
-            self.shared.file_bookkeeping.fetch_add(copy.charged_bytes(), Relaxed);
+            self.shared.system_heap.file_bytes.fetch_add(copy.charged_bytes(), Relaxed);
         }
         self.enqueue(id);
     }

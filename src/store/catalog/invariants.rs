@@ -43,7 +43,7 @@ impl Catalog {
             assert_eq!((blocks, parked, window), (shard.blocks, shard.parked, shard.window.bytes));
         }
         assert_eq!(records, shared.index.partitions().map(|partition| partition.len()).sum::<usize>());
-        assert_eq!(file_bookkeeping, shared.file_bookkeeping.load(Relaxed));
+        assert_eq!(file_bookkeeping, shared.system_heap.file_bytes.load(Relaxed));
         (in_memory, on_disk)
     }
 }

@@ -53,7 +53,7 @@ impl Catalog {
         }
         let (twin, pin) = shard.add_twin(key, id, copy)?;
         shard.count(twin, Counter::Promotion);
-        Ok(pin)
+        shard.unlock_then(Ok(pin))
     }
 
     /// Puts compressed bytes in place of a block's plain ones. If the block is being read, it fails, and may be

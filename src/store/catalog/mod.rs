@@ -20,6 +20,7 @@ mod queues;
 mod remove;
 mod retire;
 mod shared;
+mod system_heap;
 mod table;
 mod tallies;
 mod threads;

@@ -73,13 +73,14 @@ impl Locked<'_> {
     pub(super) fn park(&mut self, id: RecordId) {
         self.dequeue(id);
         self.parked += usize::from(self.heap.record(id).park());
+        self.expects_unpins = true;
         self.enqueue(id);
     }
 
     /// Queues the parked records again that have lost their last pin. Their stamps give them their old places.
     #[inline]
     pub(super) fn unpark(&mut self) {
-        while self.parked > 0
+        while self.expects_unpins
             && let Ok(id) = self.unpinned.try_recv()
         {
             // The record may have been freed or reused since its number was sent.
@@ -87,6 +88,7 @@ impl Locked<'_> {
                 self.requeue_with(id, &[]);
             }
         }
+        self.expects_unpins = self.parked > 0;
     }
 
     /// The first record of a queue that is not pinned. One that has been read since it was queued is queued again.

@@ -5,7 +5,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::arena::Shortfall;
-use crate::store::block::{Flag, Pin, RecordId};
+use crate::store::block::{Extension, Flag, Pin, RECORD_BYTES, RecordId};
 use crate::store::policy::{Nodes, Step};
 use crate::store::types::{Counter, DatasetId, Origin};
 use crate::sync::thread;
@@ -31,6 +31,10 @@ pub(crate) struct Demand<'a> {
 
 /// After this many failed spills, a request stops trying to move irreplaceable blocks.
 const MAX_FAILED_SPILLS: u32 = 2;
+
+/// Memory is given back in rounds of a quarter of the blocks, or this many. The index shrinks in between, and what
+/// that frees spares other blocks.
+const SMALLEST_ROUND: usize = 1024;
 
 /// What [`Catalog::take_victims`] did.
 #[derive(Default)]
@@ -63,13 +67,19 @@ impl Plan<'_, '_> {
         own_shard: usize,
     ) -> Vec<(Pick, Step)> {
         let Some(shared) = self.shards.first().map(|shard| shard.shared) else { return Vec::new() };
-        let (mut victims, mut freed, mut files) = (Vec::new(), 0, shared.file_bookkeeping.load(Relaxed));
+        let (mut victims, mut freed, mut files) = (Vec::new(), 0, shared.system_heap.file_bytes.load(Relaxed));
         let is_out_of_balance = !shared.is_in_balance();
+        let round = (self.shards.iter().map(|shard| shard.blocks).sum::<usize>() / 4).max(SMALLEST_ROUND);
+        // A few tiny values keep a whole span, so moving them to files frees memory. For many it would cost memory.
+        let few = shared.sizes.span.saturating_sub(files) / (RECORD_BYTES + Extension::bytes_on_disk(0, 1));
+        let spills_tiny = |victims: usize| demand.takes_any_amount && victims < few;
         let mut wanted = needed;
         while freed < wanted
-            && let Some(pick @ (place, id)) = self.next_for_memory(demand, files, pages_only)
+            && (victims.len() < round || !demand.takes_any_amount)
+            && let Some(pick @ (place, id)) =
+                self.next_for_memory(demand, files, pages_only, spills_tiny(victims.len()))
         {
-            let (step, bytes) = self.shards[place].step_and_gain(id, demand, pages_only);
+            let (step, bytes) = self.shards[place].step_and_gain(id, demand, pages_only, spills_tiny(victims.len()));
             let (shard, state) = (&self.shards[place], self.shards[place].heap.record(id).state());
             let is_tiny = state.has(Flag::Small) || state.has(Flag::OnDisk);
             if freed >= needed && !is_tiny {
@@ -88,7 +98,13 @@ impl Plan<'_, '_> {
     }
 
     /// The descriptions of files go first while they take over half of the budget, and otherwise only in need.
-    fn next_for_memory(&mut self, demand: &Demand<'_>, file_bookkeeping: usize, pages_only: bool) -> Option<Pick> {
+    fn next_for_memory(
+        &mut self,
+        demand: &Demand<'_>,
+        file_bookkeeping: usize,
+        pages_only: bool,
+        spills_tiny: bool,
+    ) -> Option<Pick> {
         let (rule, shards) = (&demand.rule, &mut *self.shards);
         let are_files_too_many = file_bookkeeping > shards[0].shared.most_file_bookkeeping();
         let is_worth_files = match demand {
@@ -101,7 +117,7 @@ impl Plan<'_, '_> {
         };
         file(shards, are_files_too_many && !demand.takes_any_amount)
             .or_else(|| victims::choose(shards, rule).ok())
-            .or_else(|| demand.takes_any_amount.then(|| victims::first(shards, Queue::Tiny, None))?)
+            .or_else(|| spills_tiny.then(|| victims::first(shards, Queue::Tiny, None))?)
             .or_else(|| file(shards, rule.is_needed && is_worth_files))
     }
 
@@ -132,7 +148,13 @@ impl Drop for Plan<'_, '_> {
 impl Locked<'_> {
     /// What is to be done with a victim, and what that frees. Nothing means that it is to be passed over.
     #[inline]
-    pub(super) fn step_and_gain(&mut self, id: RecordId, demand: &Demand<'_>, pages_only: bool) -> (Step, usize) {
+    pub(super) fn step_and_gain(
+        &mut self,
+        id: RecordId,
+        demand: &Demand<'_>,
+        pages_only: bool,
+        spills_tiny: bool,
+    ) -> (Step, usize) {
         let is_on_disk = self.heap.record(id).state().has(Flag::OnDisk);
         // After a failure the disk counts as full, or a block that could be compressed might choose it for ever.
         let step = if is_on_disk { Step::Leave } else { self.next_step(id, demand.failed_spills > 0).0 };
@@ -140,7 +162,7 @@ impl Locked<'_> {
         let all = || if pages_only { copy.page_bytes() } else { copy.charged_bytes() };
         match (step, copy.class.origin()) {
             (Step::Spill, Origin::Irreplaceable) if demand.failed_spills >= MAX_FAILED_SPILLS => (step, 0),
-            (Step::Spill, _) if demand.takes_any_amount || pages_only => (step, all()),
+            (Step::Spill, _) if spills_tiny || pages_only => (step, all()),
             (Step::Spill, Origin::Recomputable) if copy.gain_from_spilling() == 0 => (Step::Leave, all()),
             (Step::Spill, _) => (step, copy.gain_from_spilling()),
             _ => (step, all()),
@@ -152,7 +174,7 @@ impl Shared {
     /// Whether the reserve is whole, and files leave memory its half of the budget.
     pub(super) fn is_in_balance(&self) -> bool {
         self.budget.check_cache_room(0, true).is_ok()
-            && self.file_bookkeeping.load(Relaxed) <= self.most_file_bookkeeping()
+            && self.system_heap.file_bytes.load(Relaxed) <= self.most_file_bookkeeping()
     }
 
     fn most_file_bookkeeping(&self) -> usize {
@@ -170,7 +192,8 @@ impl Catalog {
     /// Closes holes, or else evicts the blocks that need no work and returns those that do.
     pub(crate) fn take_victims(&self, demand: &Demand<'_>, shortfall: &Shortfall) -> Taken {
         let (shared, local, mut taken) = (&*self.0, self.0.threads.local(), Taken::default());
-        let AllLocked(shards) = &mut shared.lock_for_eviction(&local);
+        let mut all = shared.lock_for_eviction(&local);
+        let AllLocked(shards) = &mut all;
         let compact = |shards: &mut [Locked<'_>], how: fn(&mut Locked<'_>, usize) -> usize| {
             shards.iter_mut().fold(0, |released, shard| released + how(shard, shortfall.bytes.saturating_sub(released)))
                 > 0
@@ -201,6 +224,8 @@ impl Catalog {
                 && demand.rule.is_needed
                 && compact(shards, |shard, bytes| shard.compact_thoroughly(bytes));
         shards.iter_mut().for_each(Locked::publish_oldest);
+        // A victim's destructor may panic, and Rust would leak the pins if they were the return value by then.
+        drop(all);
         taken
     }
 

@@ -39,7 +39,8 @@ struct Member {
 
 #[derive(Default)]
 pub(super) struct Queues {
-    members: Vec<Option<Member>>,
+    /// They are boxed because the list stays as long as it ever was, until it is empty.
+    members: Vec<Option<Box<Member>>>,
     free_numbers: Vec<u32>,
     latest: Option<u32>,
     /// The hash of each class's dataset, and its number. A class leaves this when its dataset is removed.
@@ -87,7 +88,7 @@ impl Queues {
         let class = Arc::new(make(number));
         self.by_dataset.insert((class.dataset_hash, number));
         self.members[number as usize] =
-            Some(Member { class, heaps: Default::default(), listed: Default::default(), users: 0 });
+            Some(Box::new(Member { class, heaps: Default::default(), listed: Default::default(), users: 0 }));
         number
     }
 
@@ -177,7 +178,7 @@ impl Queues {
     #[cold]
     fn remove_class(&mut self, number: u32) -> (Arc<Class>, bool) {
         let was_open = self.close_class(number);
-        let Member { class, listed, .. } = self.members[number as usize].take().expect("the class is in use");
+        let Member { class, listed, .. } = *self.members[number as usize].take().expect("the class is in use");
         self.fronts
             .iter_mut()
             .zip(listed)
@@ -199,6 +200,6 @@ impl Queues {
 }
 
 #[inline]
-fn member(members: &mut [Option<Member>], class: u32) -> &mut Member {
+fn member(members: &mut [Option<Box<Member>>], class: u32) -> &mut Member {
     members[class as usize].as_mut().expect("the class is in use")
 }

@@ -58,7 +58,7 @@ impl Locked<'_> {
         partition.remove(copy.record.hash(), id);
         if state.has(Flag::OnDisk) {
             let (bytes, time) = (copy.charged_bytes(), copy.disk_time());
-            self.shared.file_bookkeeping.fetch_sub(bytes, Relaxed);
+            self.shared.system_heap.file_bytes.fetch_sub(bytes, Relaxed);
             self.tally(class).disk_time += time;
         } else if state.hits() > 0 {
             let tally = self.tally(class);
@@ -100,6 +100,7 @@ impl Locked<'_> {
         }
         self.hints().has_blocks.store(!self.queues.is_empty(), Relaxed);
         self.trash().classes.push(class);
+        shared.system_heap.classes.fetch_sub(1, Relaxed);
     }
 
     /// Counts what happened to a block, for the store and for its dataset.

@@ -6,11 +6,12 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use foldhash::quality::SeedableRandomState;
 
+use crate::arena::trim_system_heap;
 use crate::memory::Budget;
 use crate::store::block::{BlockHeap, CellSizes, Class, Extension, Key, RecordId, RecordTable, Schemas, hash_dataset};
 use crate::store::flight::Ended;
@@ -20,6 +21,7 @@ use crate::sync::{Lock, MutexGuard};
 
 use super::index::Index;
 use super::queues::Queues;
+use super::system_heap::SystemHeap;
 use super::tallies::RecentTallies;
 use super::threads::{Local, Threads};
 
@@ -40,8 +42,7 @@ pub(super) struct Shared {
     pub(super) sizes: CellSizes,
     pub(super) schemas: Schemas,
     pub(super) tallies: Lock<Tallies>,
-    /// What the descriptions of all files take of the budget.
-    pub(super) file_bookkeeping: AtomicUsize,
+    pub(super) system_heap: SystemHeap,
     /// Queuing an event runs none of the host's code and never waits, so it is done under the locks of the change
     /// that it reports. That is what gives every subscriber the true order.
     pub(super) subscribers: Lock<Vec<Sender<BlockEvent>>>,
@@ -74,6 +75,8 @@ pub(super) struct Shard {
     pub(super) unpinned: Receiver<RecordId>,
     pub(super) blocks: usize,
     pub(super) parked: usize,
+    /// Whether `unpinned` may have something in it. That can be so when no record is parked any more.
+    pub(super) expects_unpins: bool,
     /// The size of the copies in memory that were removed while they were pinned.
     pub(super) removed_pinned_bytes: usize,
     /// How many more blocks it may evict before it compares its own with those of other shards again.
@@ -121,16 +124,24 @@ pub(super) struct Locked<'a> {
 }
 
 /// Puts to use what a change has freed.
-struct Afterwards<'a>(&'a Shared, &'a Local);
+struct Afterwards<'a> {
+    shared: &'a Shared,
+    local: &'a Local,
+    had_trash: bool,
+}
 
 impl Drop for Afterwards<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.0.index.has_retired_tables() {
-            self.0.index.free_retired_tables(&self.1.epoch);
+        let Shared { index, budget, system_heap, .. } = self.shared;
+        if index.has_retired_tables() {
+            index.free_retired_tables(&self.local.epoch);
         }
-        if self.0.budget.execution.overdraft() > 0 {
-            let _ = self.0.budget.cover_overdraft();
+        if budget.execution.overdraft() > 0 {
+            let _ = budget.cover_overdraft();
+        }
+        if self.had_trash && system_heap.take_turn_to_trim(budget.limit()) {
+            trim_system_heap();
         }
     }
 }
@@ -168,6 +179,7 @@ impl Catalog {
                 unpinned,
                 blocks: 0,
                 parked: 0,
+                expects_unpins: false,
                 removed_pinned_bytes: 0,
                 local_evictions_left: 0,
                 stuck: Stuck::default(),
@@ -188,7 +200,7 @@ impl Catalog {
             sizes,
             schemas: Schemas::default(),
             tallies: Lock::default(),
-            file_bookkeeping: AtomicUsize::new(0),
+            system_heap: SystemHeap::default(),
             subscribers: Lock::default(),
             has_subscribers: AtomicBool::new(false),
             hasher: if is_repeatable { SeedableRandomState::fixed() } else { SeedableRandomState::random() },
@@ -210,7 +222,8 @@ impl Catalog {
 impl Shared {
     #[inline]
     pub(super) fn lock<'a>(&'a self, number: usize, local: &'a Local) -> Locked<'a> {
-        let (shard, afterwards) = (self.shards[number].shard.lock(), Some(Afterwards(self, local)));
+        let (shard, afterwards) =
+            (self.shards[number].shard.lock(), Some(Afterwards { shared: self, local, had_trash: false }));
         Locked { shard, trash: None, shared: self, local, number, afterwards }
     }
 
@@ -255,7 +268,19 @@ impl Shared {
 
 impl Locked<'_> {
     pub(super) fn trash(&mut self) -> &mut Trash {
-        self.trash.get_or_insert_default()
+        self.trash.get_or_insert_with(|| {
+            self.shared.system_heap.note_peak();
+            self.afterwards.iter_mut().for_each(|afterwards| afterwards.had_trash = true);
+            Box::default()
+        })
+    }
+
+    /// Emptying the trash runs the host's code. If that panicked after `result` had become the caller's return
+    /// value, Rust would leak it, and with it any pin.
+    #[inline]
+    pub(super) fn unlock_then<T>(self, result: T) -> T {
+        drop(self);
+        result
     }
 
     /// For a guard that changes nothing, so that looking at a store leaves it as it is.

@@ -26,6 +26,9 @@ struct Registry {
     counts: Vec<Arc<Counts>>,
     /// The sum for the threads that have ended.
     ended: Counts,
+    /// The ticks that those threads had kept to themselves. The next new thread takes them over, or with a thread
+    /// for each request the clock would stand still.
+    orphaned_ticks: PendingTicks,
     writers_by_shard: Vec<u32>,
 }
 
@@ -57,7 +60,12 @@ fn lock(registry: &Mutex<Registry>) -> MutexGuard<'_, Registry> {
 
 impl Threads {
     pub(super) fn new(shards: usize) -> Self {
-        let registry = Registry { counts: Vec::new(), ended: Counts::default(), writers_by_shard: vec![0; shards] };
+        let registry = Registry {
+            counts: Vec::new(),
+            ended: Counts::default(),
+            orphaned_ticks: PendingTicks::default(),
+            writers_by_shard: vec![0; shards],
+        };
         Self { collector: Collector::new(), registry: Arc::new(Mutex::new(registry)) }
     }
 
@@ -120,10 +128,11 @@ impl Threads {
 
     fn register(&self) -> Rc<Local> {
         let (counts, registry) = (Arc::<Counts>::default(), Arc::downgrade(&self.registry));
-        lock(&self.registry).counts.push(Arc::clone(&counts));
+        let mut all = lock(&self.registry);
+        all.counts.push(Arc::clone(&counts));
         Rc::new(Local {
             epoch: self.collector.register(),
-            ticks: Default::default(),
+            ticks: std::mem::take(&mut all.orphaned_ticks),
             counts,
             shard: None.into(),
             registry,
@@ -160,6 +169,7 @@ impl Drop for Local {
             .iter()
             .zip(&self.counts.0)
             .for_each(|(sum, count)| _ = sum.fetch_add(count.load(Relaxed), Relaxed));
+        registry.orphaned_ticks.add(&self.ticks);
         self.shard.get().into_iter().for_each(|shard| registry.writers_by_shard[shard] -= 1);
     }
 }

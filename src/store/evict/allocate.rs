@@ -124,7 +124,7 @@ impl Storage {
         loop {
             match self.with_room(rule, &mut attempt) {
                 Err(shortfall)
-                    if shortfall.bytes <= self.budget.transit_bytes()
+                    if shortfall.bytes + self.writers.held_bytes() <= self.budget.transit_bytes()
                         && started.get_or_insert_with(Instant::now).elapsed() < longest =>
                 {
                     crate::sync::thread::sleep(POLL);

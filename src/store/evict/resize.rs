@@ -7,7 +7,7 @@ use crate::store::types::{Error, StorageLevel};
 use super::storage::Storage;
 
 /// Writers may refill what is reclaimed, so reclaiming stops after this many evictions.
-const MAX_ROUNDS: u32 = 16;
+const MAX_ROUNDS: u32 = 64;
 
 /// What [`BlockManager::set_memory`](crate::BlockManager::set_memory) achieved.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

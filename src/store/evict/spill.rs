@@ -37,6 +37,18 @@ pub(crate) struct Spill {
     time: Duration,
 }
 
+/// Cuts a file back to this many chunks, also when encoding an object panics.
+struct Undo<'a> {
+    spill: &'a mut Spill,
+    frames: usize,
+}
+
+impl Drop for Undo<'_> {
+    fn drop(&mut self) {
+        self.spill.writer.truncate(self.frames);
+    }
+}
+
 /// Takes the stored bytes of a chunk, in any number of slices.
 type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), Error>;
 
@@ -51,7 +63,20 @@ impl Spill {
         Ok(Self { writer, id: id.clone(), origin, compression, parts_are_final, time })
     }
 
-    pub(crate) fn write_part(&mut self, storage: &Storage, part: &Part, layout: Layout) -> Result<(), Error> {
+    /// Writes all of the parts or none. A part may take several chunks, and the caller keeps it after a failure.
+    pub(crate) fn write_parts<'a>(
+        &mut self,
+        storage: &Storage,
+        parts: impl IntoIterator<Item = &'a Part>,
+        layout: Layout,
+    ) -> Result<(), Error> {
+        let mut undo = Undo { frames: self.file().frames().len(), spill: self };
+        parts.into_iter().try_for_each(|part| undo.spill.write_part(storage, part, layout))?;
+        undo.frames = undo.spill.file().frames().len();
+        Ok(())
+    }
+
+    fn write_part(&mut self, storage: &Storage, part: &Part, layout: Layout) -> Result<(), Error> {
         let started = Instant::now();
         match &part.data {
             Data::Chunk(stored, packing) => self.write_chunk(storage, stored, *packing, part.items),

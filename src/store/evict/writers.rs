@@ -18,32 +18,51 @@ pub(crate) trait Flush: Send + Sync {
 #[repr(align(128))]
 pub(crate) struct OpenWriters {
     drafts: AtomicUsize,
+    held_bytes: AtomicUsize,
     /// The one that was flushed longest ago comes first.
     flushable: Lock<VecDeque<Weak<dyn Flush>>>,
 }
 
 /// Counts one block as being written for as long as it lives.
-pub(crate) struct OpenDraft(Arc<OpenWriters>);
+pub(crate) struct OpenDraft {
+    writers: Arc<OpenWriters>,
+    held_bytes: usize,
+}
 
 impl OpenDraft {
     pub(crate) fn new(writers: &Arc<OpenWriters>) -> Self {
         writers.drafts.fetch_add(1, Relaxed);
-        Self(Arc::clone(writers))
+        Self { writers: Arc::clone(writers), held_bytes: 0 }
     }
 
     /// How many blocks are being written, this one included.
     pub(crate) fn count(&self) -> usize {
-        self.0.drafts.load(Relaxed)
+        self.writers.drafts.load(Relaxed)
+    }
+
+    /// Notes the size of the chunk that it keeps open until the host's next call.
+    #[inline]
+    pub(crate) fn hold(&mut self, bytes: usize) {
+        if bytes != self.held_bytes {
+            self.writers.held_bytes.fetch_add(bytes.wrapping_sub(self.held_bytes), Relaxed);
+            self.held_bytes = bytes;
+        }
     }
 }
 
 impl Drop for OpenDraft {
     fn drop(&mut self) {
-        self.0.drafts.fetch_sub(1, Relaxed);
+        self.hold(0);
+        self.writers.drafts.fetch_sub(1, Relaxed);
     }
 }
 
 impl OpenWriters {
+    /// The chunks that writers keep open between calls. They count as in transit, but waiting does not free them.
+    pub(super) fn held_bytes(&self) -> usize {
+        self.held_bytes.load(Relaxed)
+    }
+
     pub(crate) fn add(&self, writer: Weak<dyn Flush>) {
         let mut flushable = self.flushable.lock();
         if flushable.len() == flushable.capacity() {

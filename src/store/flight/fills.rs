@@ -82,9 +82,7 @@ impl Fills {
     /// Ends a fill whose block is now stored.
     #[inline]
     pub(crate) fn finish(&mut self, hash: u64, ticket: Ticket) -> Ended {
-        if !self.passes.is_empty() {
-            self.passes.retain(|(passed, _)| *passed != hash);
-        }
+        self.revoke_passes(hash);
         self.abandon(ticket)
     }
 
@@ -113,11 +111,21 @@ impl Fills {
     /// Takes the right to fill a block away from whoever has it.
     #[inline]
     pub(crate) fn cancel(&mut self, hash: u64, id: &BlockId) -> Ended {
+        self.revoke_passes(hash);
         self.remove(self.position(hash, id))
     }
 
     pub(crate) fn cancel_dataset(&mut self, dataset: &DatasetId) -> impl Iterator<Item = Ended> {
+        self.passes.clear();
         self.under_way.extract_if(.., move |fill| fill.id.dataset() == Some(dataset)).map(|fill| Ended(fill.flight))
+    }
+
+    /// A pass is for the value that found no room, and not for one that takes its place.
+    #[inline]
+    fn revoke_passes(&mut self, hash: u64) {
+        if !self.passes.is_empty() {
+            self.passes.retain(|(passed, _)| *passed != hash);
+        }
     }
 
     #[inline]
@@ -155,15 +163,19 @@ mod tests {
     }
 
     #[test]
-    fn all_but_one_waiter_of_a_refused_fill_get_a_pass_until_the_block_is_stored() {
+    fn all_but_one_waiter_of_a_refused_fill_get_a_pass_until_the_block_is_stored_or_replaced() {
         let (mut fills, id) = (Fills::default(), BlockId::rdd(0, 0));
-        for is_stored in [false, true] {
+        for (ending, passes) in [("abandoned", 3), ("stored", 0), ("cancelled", 0)] {
             let ticket = fills.begin(7, &id);
             let _waiters = [(); 4].map(|()| fills.join(7, &id));
             drop(fills.refuse(7, ticket));
             let ticket = fills.begin(7, &id);
-            drop(if is_stored { fills.finish(7, ticket) } else { fills.abandon(ticket) });
-            assert_eq!((0..9).filter(|_| fills.take_pass(7)).count(), if is_stored { 0 } else { 3 });
+            drop(match ending {
+                "abandoned" => fills.abandon(ticket),
+                "stored" => fills.finish(7, ticket),
+                _ => fills.cancel(7, &id),
+            });
+            assert_eq!((0..9).filter(|_| fills.take_pass(7)).count(), passes, "{ending}");
         }
     }
 }

@@ -22,6 +22,12 @@ pub(crate) struct Clock(AtomicU64);
 #[derive(Default)]
 pub(crate) struct PendingTicks(Cell<u64>);
 
+impl PendingTicks {
+    pub(crate) fn add(&self, other: &Self) {
+        self.0.set(self.0.get() + other.0.get());
+    }
+}
+
 impl Clock {
     #[inline]
     pub(crate) fn now(&self, pending: &PendingTicks) -> u64 {

@@ -9,6 +9,7 @@ use super::reason::Reason;
 /// What became of a put.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
+#[must_use = "a recomputable block may not have been kept"]
 pub enum Stored {
     /// The block is here.
     Kept(Placement),

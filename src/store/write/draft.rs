@@ -38,6 +38,7 @@ pub(crate) struct Draft<C: Codec> {
     pub(super) objects_seen: (usize, usize),
     pub(super) largest_chunk: usize,
     pub(super) open: OpenDraft,
+    pub(super) has_flush_failed: bool,
 }
 
 /// Why a block is being written.
@@ -98,6 +99,7 @@ impl<C: Codec> Draft<C> {
             objects_seen: (0, 0),
             largest_chunk: 0,
             open: OpenDraft::new(&storage.writers),
+            has_flush_failed: false,
         }
     }
 

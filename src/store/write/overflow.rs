@@ -71,15 +71,16 @@ impl<C: Codec> Draft<C> {
         if before == 0 {
             return 0;
         }
-        let mut written = self.write_parts();
-        if written.is_ok()
-            && open_bytes > 0
+        // While the disk fails, the open chunk is left to fill up. Each try would otherwise make one more small part.
+        if open_bytes > 0
+            && !self.has_flush_failed
             && let Some(unplaced) = self.take_open_part()
         {
             self.parts.push_back(self.chunker.settle(unplaced).0);
-            written = self.write_parts();
         }
-        if written.is_err() && matches!(&self.file, File::Open(spill) if spill.file().frames().is_empty()) {
+        self.has_flush_failed = self.write_parts().is_err();
+        self.open.hold(self.chunker.open_chunk_bytes());
+        if self.has_flush_failed && matches!(&self.file, File::Open(spill) if spill.file().frames().is_empty()) {
             self.file = File::None;
         }
         if matches!(self.file, File::None) {
@@ -123,10 +124,8 @@ impl<C: Codec> Draft<C> {
             self.file = File::Open(Spill::create(storage, id, self.level, self.origin)?);
         }
         let File::Open(spill) = &mut self.file else { unreachable!("a draft ends when its file is finished") };
-        while let Some(part) = self.parts.front() {
-            spill.write_part(storage, part, self.chunker.layout)?;
-            self.parts.pop_front();
-        }
+        spill.write_parts(storage, &self.parts, self.chunker.layout)?;
+        self.parts.clear();
         if self.open.count() > MOST_OPEN_FILES {
             spill.close();
         }

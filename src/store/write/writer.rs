@@ -206,7 +206,11 @@ impl<C: Codec> Writer<C> {
     #[inline]
     fn drain(&mut self, source: &mut impl Source<C>) -> Result<(), Error> {
         let drained = self.guarded(|writer| match &writer.state {
-            State::Open(draft, _) => Ok(draft.with(|draft| draft.drain(source))),
+            State::Open(draft, _) => Ok(draft.with(|draft| {
+                let drained = draft.drain(source);
+                draft.open.hold(draft.chunker.open_chunk_bytes());
+                drained
+            })),
             _ => Ok(Ok(())),
         });
         if let Err(halt) = drained.unwrap_or_else(|error| Err(Halt::Failed(error))) {
