@@ -34,7 +34,7 @@ fn roomy_store() -> BlockManager {
 
 fn put_items(store: &BlockManager, level: StorageLevel, layout: Layout) {
     let blocks = store.blocks(Records::<LineItem>::new()).layout(layout);
-    blocks.put(BlockId::rdd(0, 0), level, Origin::Irreplaceable, ITEMS.iter()).expect("room");
+    let _ = blocks.put(BlockId::rdd(0, 0), level, Origin::Irreplaceable, ITEMS.iter()).expect("room");
 }
 
 fn sum_items(store: &BlockManager) -> u64 {
@@ -97,7 +97,7 @@ fn put(criterion: &mut Criterion) {
 fn hit(criterion: &mut Criterion) {
     let (store, ids) = (roomy_store(), (0..1024).map(|partition| BlockId::rdd(0, partition)).collect::<Vec<_>>());
     for id in &ids {
-        store.put(id.clone(), StorageLevel::OFF_HEAP, Origin::Irreplaceable, [1_i64]).expect("room");
+        let _ = store.put(id.clone(), StorageLevel::OFF_HEAP, Origin::Irreplaceable, [1_i64]).expect("room");
     }
     let map: Mutex<HashMap<_, _>> = Mutex::new(ids.iter().map(|id| (id.clone(), Arc::new(1_i64))).collect());
     let mut keys = ids.iter().cycle();

@@ -35,7 +35,7 @@ impl Sorter<'_> {
         rows.extend(chunks.iter().flat_map(|chunk| chunk.rows()));
         rows.sort_unstable_by_key(|&row| self.order.key(row).ok());
         let id = DatasetId::named("runs").partition(self.runs.len() as u32);
-        self.store.blocks(Rows::new(self.schema)).put(
+        let _ = self.store.blocks(Rows::new(self.schema)).put(
             id.clone(),
             StorageLevel::DISK_ONLY,
             Origin::Irreplaceable,
@@ -91,7 +91,7 @@ fn main() -> Result<(), BoxError> {
     let in_memory =
         || store.dataset_status(&cached).iter().filter(|(_, status)| status.placement != Placement::Disk).count();
     for partition in 0..16 {
-        store.put(cached.partition(partition), StorageLevel::OFF_HEAP, Origin::Recomputable, 0..50_000_i64)?;
+        let _ = store.put(cached.partition(partition), StorageLevel::OFF_HEAP, Origin::Recomputable, 0..50_000_i64)?;
     }
     assert_eq!(in_memory(), 16);
 

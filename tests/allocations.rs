@@ -106,7 +106,7 @@ fn bookkeeping_is_charged_at_least_its_heap() {
         let (heap, charge) = heap_and_charge(|store| {
             for number in 0..3000 {
                 let id = offheap::DatasetId::named(format!("dataset {number}")).key("a block with a long name");
-                store.blocks(Bytes).put(id, level, Origin::Recomputable, [b"x"]).unwrap();
+                let _ = store.blocks(Bytes).put(id, level, Origin::Recomputable, [b"x"]).unwrap();
             }
         });
         assert!(heap <= charge && charge < 2 * heap, "{level}: {heap} on the heap, {charge} charged");
@@ -157,7 +157,7 @@ fn a_chunk_that_would_decompress_past_the_budget_is_refused_unread() {
     let builder = BlockManager::builder().disk_compression(offheap::Compression::Zstd);
     let [large, small] = [64 << 20, 8 << 20].map(|memory| builder.clone().memory(memory).build().unwrap());
     let (id, level, mut bomb) = (BlockId::rdd(0, 0), StorageLevel::OFF_HEAP_ONLY, Vec::new());
-    large.blocks(Bytes).put(id.clone(), level, Origin::Irreplaceable, [vec![0; 16 << 20]]).unwrap();
+    let _ = large.blocks(Bytes).put(id.clone(), level, Origin::Irreplaceable, [vec![0; 16 << 20]]).unwrap();
     large.blocks(Bytes).export(&id, &mut bomb).unwrap();
     let (before, mut unread) = (small.stats().arena_bytes, &bomb[..]);
     let largest = largest_during(|| {

@@ -63,7 +63,7 @@ fn every_layout() -> RecordBatch {
 fn put(store: &BlockManager, level: StorageLevel, batches: &[RecordBatch]) -> (ArrowColumns, BlockId) {
     let (codec, id) = (ArrowColumns::new(batches[0].schema()).unwrap(), BlockId::key(level.to_string()));
     let items = batches.iter().flat_map(|batch| codec.split(batch).unwrap());
-    store.blocks(codec.clone()).put(id.clone(), level, Origin::Irreplaceable, items).unwrap();
+    let _ = store.blocks(codec.clone()).put(id.clone(), level, Origin::Irreplaceable, items).unwrap();
     (codec, id)
 }
 
@@ -82,7 +82,7 @@ fn every_layout_comes_back_whole_or_sliced_from_every_placement_and_an_export() 
         blocks.export(&id, &mut exported).unwrap();
         let mut writer = blocks.writer(copy.clone(), StorageLevel::OFF_HEAP, Origin::Irreplaceable).unwrap();
         writer.import(&exported[..]).unwrap();
-        writer.finish().unwrap();
+        let _ = writer.finish().unwrap();
         for id in [id, copy] {
             let mut reader = blocks.get(&id).unwrap().unwrap();
             assert_eq!(reader.batches(0.., &all).unwrap(), batches);
@@ -143,7 +143,7 @@ fn a_changed_chunk_is_refused_or_holds_valid_arrays() {
                 continue;
             }
             accepted += 1;
-            writer.finish().unwrap();
+            let _ = writer.finish().unwrap();
             let check = |view: <ArrowColumns as Codec>::View<'_>| {
                 let array = view.to_array();
                 array.to_data().validate_full().unwrap();
@@ -178,7 +178,7 @@ fn every_layout_imports_from_format_1() {
     let (store, batch, id) = (store(), every_layout(), BlockId::key("pinned"));
     let blocks = store.blocks(ArrowColumns::new(batch.schema()).unwrap());
     let file = std::fs::File::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/format_1/arrow_columns")).unwrap();
-    blocks.import(id.clone(), StorageLevel::OFF_HEAP, Origin::Irreplaceable, file).unwrap();
+    let _ = blocks.import(id.clone(), StorageLevel::OFF_HEAP, Origin::Irreplaceable, file).unwrap();
     let all: Vec<usize> = (0..batch.num_columns()).collect();
     assert_eq!(blocks.get(&id).unwrap().unwrap().batches(0.., &all).unwrap(), [batch]);
 }

@@ -49,7 +49,7 @@ fn records_import_from_each_layout_and_compression() {
     for name in ["orders_compact", "orders_spark", "orders_compact_lz4", "orders_spark_zstd"] {
         let (blocks, mut orders) = (store.blocks(Records::<Order>::new()), Vec::new());
         let file = std::fs::File::open(fixture(name)).unwrap();
-        blocks.import(id.clone(), LEVEL, Origin::Irreplaceable, file).unwrap();
+        let _ = blocks.import(id.clone(), LEVEL, Origin::Irreplaceable, file).unwrap();
         blocks.get(&id).unwrap().unwrap().for_each(|view| orders.push(Order::from_view(view))).unwrap();
         assert_eq!(orders, (0..40).map(order).collect::<Vec<_>>(), "{name}");
     }
@@ -59,7 +59,7 @@ fn records_import_from_each_layout_and_compression() {
 fn byte_strings_import() {
     let (store, id, mut items) = (store(), BlockId::key("bytes"), Vec::new());
     let file = std::fs::File::open(fixture("bytes")).unwrap();
-    store.blocks(Bytes).import(id.clone(), LEVEL, Origin::Irreplaceable, file).unwrap();
+    let _ = store.blocks(Bytes).import(id.clone(), LEVEL, Origin::Irreplaceable, file).unwrap();
     store.blocks(Bytes).get(&id).unwrap().unwrap().for_each(|item| items.push(item.to_vec())).unwrap();
     assert_eq!(items, [vec![], vec![0, 255], vec![7; 1000]]);
 }
@@ -83,7 +83,7 @@ fn rows_of_every_type_import_from_one_stream() {
     let mut rest = &bytes[..];
     for (schema, unsafe_row) in spark_rows() {
         let blocks = store.blocks(Rows::new(&schema));
-        blocks.import(id.clone(), LEVEL, Origin::Irreplaceable, &mut rest).unwrap();
+        let _ = blocks.import(id.clone(), LEVEL, Origin::Irreplaceable, &mut rest).unwrap();
         let chunk = blocks.get(&id).unwrap().unwrap().next_chunk().unwrap().unwrap();
         let (found, expected) = (chunk.get(0).unwrap(), Row::from_unsafe_row(&unsafe_row, &schema).unwrap());
         assert_eq!(format!("{found:?}"), format!("{expected:?}"), "{schema}");

@@ -151,7 +151,7 @@ fn a_named_level_takes_room_from_the_least_worthy_block_and_gives_its_own_by_age
     let store = with_disk();
     scan(&store, DEAR, 0..7);
     scan(&store, CHEAP, 0..7);
-    store.put_items(BlockId::rdd(ALSO_DEAR, 0), StorageLevel::OFF_HEAP, 4 * COUNT);
+    let _ = store.put_items(BlockId::rdd(ALSO_DEAR, 0), StorageLevel::OFF_HEAP, 4 * COUNT);
     assert_eq!(store.status(&BlockId::rdd(ALSO_DEAR, 0)).unwrap().reason, Reason::Level);
     assert_eq!(scan(&store, DEAR, 0..7), 7, "they are the oldest, and stay");
     scan(&store, DEAR, 7..14);
@@ -180,7 +180,7 @@ fn a_producers_time_is_measured_unless_its_writer_states_it() {
         store.blocks(offheap::codec::Bytes).writer(BlockId::rdd(0, 1), AUTO, Origin::Recomputable).unwrap();
     writer.set_cost(Duration::MAX);
     writer.push(b"x").unwrap();
-    writer.finish().unwrap();
+    let _ = writer.finish().unwrap();
     assert_eq!(store.status(&BlockId::rdd(0, 1)).unwrap().compute_time, Duration::MAX);
     store.reclaim(usize::MAX);
     assert_eq!(store.placement(BlockId::rdd(0, 1)), Some(Placement::Disk));

@@ -24,7 +24,8 @@ fn a_block_of_nine_tenths_of_the_budget_stays_in_memory() {
     for level in KEEPING_LEVELS.into_iter().filter(|level| level.uses_memory()) {
         let (store, mut random) = (Fixture::new(8 * MIB), fastrand::Rng::with_seed(1));
         let noise = std::iter::repeat_with(|| std::iter::repeat_with(|| random.u8(..)).take(2048).collect::<Vec<_>>());
-        store.put(BlockId::rdd(0, 0), level, Origin::Recomputable, noise.take(8 * MIB * 9 / 10 / 2048)).unwrap();
+        let _ =
+            store.put(BlockId::rdd(0, 0), level, Origin::Recomputable, noise.take(8 * MIB * 9 / 10 / 2048)).unwrap();
         let status = store.status(&BlockId::rdd(0, 0)).unwrap();
         assert!(status.memory_bytes >= 8 * MIB * 9 / 10 && status.disk_bytes == 0, "{status:?}");
     }
@@ -50,7 +51,7 @@ fn many_large_writers_at_once_neither_overshoot_nor_deadlock() {
 fn a_removed_block_is_readable_and_charged_until_its_last_pin_drops() {
     for level in KEEPING_LEVELS {
         let store = Fixture::new(4 * MIB);
-        store.put_items(BlockId::rdd(0, 0), level, 1000);
+        let _ = store.put_items(BlockId::rdd(0, 0), level, 1000);
         let reader = store.read(BlockId::rdd(0, 0));
         assert!(store.status(&BlockId::rdd(0, 0)).unwrap().is_pinned);
         store.remove(&BlockId::rdd(0, 0));
@@ -63,7 +64,7 @@ fn a_removed_block_is_readable_and_charged_until_its_last_pin_drops() {
 #[test]
 fn with_memory_pinned_a_put_spills_or_says_why_not() {
     let store = Fixture::new(2 * MIB);
-    store.put_items(BlockId::rdd(0, 0), StorageLevel::OFF_HEAP, 1700);
+    let _ = store.put_items(BlockId::rdd(0, 0), StorageLevel::OFF_HEAP, 1700);
     let pin = store.read(BlockId::rdd(0, 0));
     assert_eq!(store.put_items(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP, 500).placement(), Some(Placement::Disk));
     assert!(matches!(
@@ -85,7 +86,7 @@ fn with_memory_pinned_a_put_spills_or_says_why_not() {
 #[test]
 fn an_item_past_the_budget_is_a_typed_error_at_every_level() {
     let store = Fixture::new(MIB);
-    store.put_items(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP_ONLY, 10);
+    let _ = store.put_items(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP_ONLY, 10);
     for level in KEEPING_LEVELS {
         let outcome = store.put(BlockId::rdd(0, 0), level, Origin::Recomputable, [vec![0_u8; 2 * MIB]]);
         assert!(matches!(outcome, Err(Error::ItemTooLarge { .. })), "{level}: {outcome:?}");
@@ -103,13 +104,13 @@ fn an_item_that_was_accepted_can_be_read_back_from_any_level() {
             );
             let mut bytes = vec![0_u8; len];
             fastrand::Rng::with_seed(1).fill(&mut bytes[..len / 2]);
-            store.put(BlockId::rdd(0, 0), level, Origin::Irreplaceable, [bytes.clone()]).unwrap();
+            let _ = store.put(BlockId::rdd(0, 0), level, Origin::Irreplaceable, [bytes.clone()]).unwrap();
             for _ in 0..2 {
                 let chunk = store.get::<Vec<u8>>(&BlockId::rdd(0, 0)).unwrap().unwrap().next_chunk();
                 assert!(
                     chunk.unwrap_or_else(|error| panic!("{level} {len}: {error}")).unwrap().get(0) == Some(&bytes[..])
                 );
-                store.put_items(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP_ONLY, 800);
+                let _ = store.put_items(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP_ONLY, 800);
             }
         }
     }
@@ -118,7 +119,7 @@ fn an_item_that_was_accepted_can_be_read_back_from_any_level() {
 #[test]
 fn the_arena_cap_leaves_the_rest_to_objects() {
     let store = Fixture::with(BlockManager::builder().memory(8 * MIB).arena_limit(MIB), u64::MAX);
-    store.put_items(BlockId::rdd(0, 0), StorageLevel::MEMORY_ONLY, 5000);
+    let _ = store.put_items(BlockId::rdd(0, 0), StorageLevel::MEMORY_ONLY, 5000);
     for dataset in 1..10 {
         assert_eq!(
             store.put_items(BlockId::rdd(dataset, 0), StorageLevel::OFF_HEAP_ONLY, 300).placement(),
@@ -187,7 +188,7 @@ fn equal_schemas_are_held_and_charged_once() {
         let ddl: Vec<_> = (0..500).map(|column| format!("{prefix}{column} void")).collect();
         let (codec, before) = (offheap::codec::Rows::new(&ddl.join(",").parse().unwrap()), store.stats().used_bytes);
         let row = vec![offheap::row::Value::Null; 500];
-        store
+        let _ = store
             .blocks(codec)
             .put(BlockId::rdd(0, partition), StorageLevel::OFF_HEAP, Origin::Irreplaceable, [row])
             .unwrap();
@@ -202,7 +203,7 @@ fn equal_schemas_are_held_and_charged_once() {
 fn with_even_the_reserve_pinned_every_request_ends_with_a_clear_outcome() {
     let builder = BlockManager::builder().memory(MIB).memory_wait(std::time::Duration::from_millis(20));
     let (store, mut pins) = (Fixture::with(builder, u64::MAX), Vec::new());
-    store.put(BlockId::rdd(0, 0), StorageLevel::DISK_ONLY, Origin::Irreplaceable, items(2000)).unwrap();
+    let _ = store.put(BlockId::rdd(0, 0), StorageLevel::DISK_ONLY, Origin::Irreplaceable, items(2000)).unwrap();
     let mut reader = store.read(BlockId::rdd(0, 0));
     while let Ok(chunk) = reader.next_chunk() {
         pins.push(chunk.unwrap());

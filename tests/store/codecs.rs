@@ -37,13 +37,13 @@ fn rkyv_values_bytes_and_run_time_rows_come_back_from_every_level() {
         assert!(read.drain(..).eq((0..1000).map(shape)));
 
         let (strings, mut read) = ([vec![], vec![1], vec![2; 300_000], vec![3; 77]], Vec::new());
-        store.blocks(Bytes).put(id.clone(), level, Origin::Irreplaceable, &strings).unwrap();
+        let _ = store.blocks(Bytes).put(id.clone(), level, Origin::Irreplaceable, &strings).unwrap();
         store.blocks(Bytes).get(&id).unwrap().unwrap().for_each(|bytes| read.push(bytes.to_vec())).unwrap();
         assert!(read == strings);
 
         let (rows, values) =
             (store.blocks(Rows::new(&schema)), |n: i32| [n.into(), (n % 2 == 0).then_some("even").into()]);
-        rows.put(id.clone(), level, Origin::Irreplaceable, (0..9000).map(values)).unwrap();
+        let _ = rows.put(id.clone(), level, Origin::Irreplaceable, (0..9000).map(values)).unwrap();
         let mut expected = (0..9000).map(values);
         rows.get(&id).unwrap().unwrap().for_each(|row| assert_eq!(row.to_values(), expected.next().unwrap())).unwrap();
         assert!(expected.next().is_none());
@@ -55,7 +55,7 @@ fn reading_a_block_as_another_type_is_a_typed_error() {
     let (store, id) = (Fixture::new(MIB), BlockId::rdd(0, 0));
     let rows_of = |ddl: &str| store.blocks(Rows::new(&ddl.parse().unwrap()));
     for level in [StorageLevel::MEMORY_ONLY, StorageLevel::DISK_ONLY] {
-        store.put(id.clone(), level, Origin::Recomputable, [1_i64]).unwrap();
+        let _ = store.put(id.clone(), level, Origin::Recomputable, [1_i64]).unwrap();
         assert_eq!(
             store.get::<String>(&id).unwrap_err().to_string(),
             "block rdd_0_0 holds Records<i64>, and cannot be read as Records<alloc::string::String>"
@@ -64,7 +64,7 @@ fn reading_a_block_as_another_type_is_a_typed_error() {
             store.blocks(Rkyv::<i64>::new()).get(&id).is_err()
                 && store.get_or_compute(id.clone(), level, || [1_i32]).is_err()
         );
-        rows_of("a bigint").put(id.clone(), level, Origin::Recomputable, [[Value::I64(1)]]).unwrap();
+        let _ = rows_of("a bigint").put(id.clone(), level, Origin::Recomputable, [[Value::I64(1)]]).unwrap();
         assert!(
             matches!(rows_of("a string").get(&id), Err(Error::WrongType { .. }))
                 && rows_of("a bigint").get(&id).is_ok()
@@ -100,7 +100,7 @@ fn items_are_copied_between_blocks_of_any_level_and_layout() {
         (StorageLevel::DISK_ONLY, Layout::Spark),
     ];
     for (from, to) in forms.into_iter().flat_map(|from| forms.map(|to| (from, to))) {
-        store
+        let _ = store
             .blocks(Records::new())
             .layout(from.1)
             .put(BlockId::rdd(0, 0), from.0, Origin::Irreplaceable, items(300))
@@ -113,7 +113,7 @@ fn items_are_copied_between_blocks_of_any_level_and_layout() {
                 writer.copy_from(&chunk, index..index + 1).unwrap();
             }
         }
-        writer.finish().unwrap();
+        let _ = writer.finish().unwrap();
         assert!(numbers(store.read(BlockId::rdd(1, 0))).unwrap().into_iter().eq((0..300).step_by(3)));
     }
 }
@@ -122,11 +122,11 @@ fn items_are_copied_between_blocks_of_any_level_and_layout() {
 fn a_copied_string_that_is_not_utf8_still_cannot_be_read_as_text() {
     let (store, schema) = (Fixture::new(MIB), String::schema());
     let (rows, level) = (store.blocks(Rows::new(&schema)), StorageLevel::OFF_HEAP);
-    rows.put(BlockId::rdd(0, 0), level, Origin::Irreplaceable, [[Value::Bytes(b"\xff")]]).unwrap();
+    let _ = rows.put(BlockId::rdd(0, 0), level, Origin::Irreplaceable, [[Value::Bytes(b"\xff")]]).unwrap();
     let first_chunk = |dataset| rows.get(&BlockId::rdd(dataset, 0)).unwrap().unwrap().next_chunk().unwrap().unwrap();
     let mut writer = rows.writer(BlockId::rdd(1, 0), level, Origin::Irreplaceable).unwrap();
     writer.copy_from(&first_chunk(0), 0..1).unwrap();
-    writer.finish().unwrap();
+    let _ = writer.finish().unwrap();
     assert_eq!(first_chunk(1).get(0).unwrap().get::<&str>(0), Err(RowError::NotUtf8));
     let mut other = store
         .blocks(Rows::new(&"a int".parse().unwrap()))

@@ -19,13 +19,14 @@ fn after_a_kill_the_next_store_clears_the_leftovers_and_nothing_else() {
     if is_child() {
         let store = store_in(&std::env::temp_dir());
         for number in 0.. {
-            store.put(BlockId::rdd(0, number), StorageLevel::DISK_ONLY, Origin::Irreplaceable, items(100)).unwrap();
+            let _ =
+                store.put(BlockId::rdd(0, number), StorageLevel::DISK_ONLY, Origin::Irreplaceable, items(100)).unwrap();
             println!("wrote {number}");
         }
     }
     let folder = tempfile::tempdir().unwrap();
     let live = store_in(folder.path());
-    live.put(BlockId::key("live"), StorageLevel::DISK_ONLY, Origin::Irreplaceable, items(10)).unwrap();
+    let _ = live.put(BlockId::key("live"), StorageLevel::DISK_ONLY, Origin::Irreplaceable, items(10)).unwrap();
     Dataset::from_fn(&live, 2, |_| 0..5_i64).checkpoint("offheap-state").unwrap();
     std::fs::create_dir(folder.path().join("offheap-notes")).unwrap();
     for name in ["1.spill", "owner.lock", "offheap-notes/0.spill"] {

@@ -64,7 +64,7 @@ fn without_a_producer_damage_is_a_miss_or_an_error_and_never_wrong_items() {
     for origin in [Origin::Recomputable, Origin::Irreplaceable] {
         for damage in DAMAGE {
             let (store, id) = (Fixture::new(MIB), BlockId::rdd(0, 0));
-            store.put(id.clone(), StorageLevel::DISK_ONLY, origin, items(COUNT)).unwrap();
+            let _ = store.put(id.clone(), StorageLevel::DISK_ONLY, origin, items(COUNT)).unwrap();
             damage(&store.files()[0]);
             let read = || store.get(&id).and_then(|reader| reader.map(numbers).transpose());
             assert!(matches!(read(), Err(Error::Damaged { .. }) | Ok(None)));
@@ -81,7 +81,7 @@ fn without_a_producer_damage_is_a_miss_or_an_error_and_never_wrong_items() {
 fn another_blocks_file_is_damage() {
     let store = Fixture::new(MIB);
     for number in 0..2 {
-        store
+        let _ = store
             .put(BlockId::rdd(0, number), StorageLevel::DISK_ONLY, Origin::Irreplaceable, [item(number.into())])
             .unwrap();
     }
@@ -104,9 +104,9 @@ fn a_producer_that_changes_its_order_fails_the_read_rather_than_repeat_items() {
 #[test]
 fn the_store_goes_on_after_its_directory_is_deleted() {
     let store = Fixture::new(MIB);
-    store.put_items(BlockId::rdd(0, 0), StorageLevel::DISK_ONLY, 10);
-    store.put(BlockId::rdd(1, 0), StorageLevel::DISK_ONLY, Origin::Irreplaceable, items(10)).unwrap();
-    store.put(BlockId::rdd(2, 0), StorageLevel::OFF_HEAP, Origin::Irreplaceable, items(10)).unwrap();
+    let _ = store.put_items(BlockId::rdd(0, 0), StorageLevel::DISK_ONLY, 10);
+    let _ = store.put(BlockId::rdd(1, 0), StorageLevel::DISK_ONLY, Origin::Irreplaceable, items(10)).unwrap();
+    let _ = store.put(BlockId::rdd(2, 0), StorageLevel::OFF_HEAP, Origin::Irreplaceable, items(10)).unwrap();
     std::fs::remove_dir_all(store.directory.path()).unwrap();
     assert_items(store.get_or_compute(BlockId::rdd(0, 0), StorageLevel::DISK_ONLY, || items(10)).unwrap(), 10);
     assert!(matches!(store.get::<Item>(&BlockId::rdd(1, 0)), Err(Error::Damaged { .. })));

@@ -15,9 +15,9 @@ fn the_least_recently_read_block_goes_first() {
         let store = Fixture::new(2 * MIB);
         (0..3).for_each(|dataset| _ = store.put_items(BlockId::rdd(dataset, 0), level, THIRD));
         drop(store.read(BlockId::rdd(0, 0)));
-        store.put_items(BlockId::rdd(3, 0), level, THIRD);
+        let _ = store.put_items(BlockId::rdd(3, 0), level, THIRD);
         assert_eq!(stored(&store, 0..5), [0, 2, 3]);
-        store.put_items(BlockId::rdd(4, 0), level, THIRD);
+        let _ = store.put_items(BlockId::rdd(4, 0), level, THIRD);
         assert_eq!(stored(&store, 0..5), [0, 3, 4]);
     }
 }
@@ -47,9 +47,9 @@ fn a_victim_spills_once_and_is_promoted_to_its_own_form() {
         (StorageLevel::OFF_HEAP, Placement::OffHeap),
     ] {
         let (store, id) = (Fixture::new(2 * MIB), BlockId::rdd(0, 0));
-        store.put_items(id.clone(), level, 1000);
+        let _ = store.put_items(id.clone(), level, 1000);
         for _ in 0..2 {
-            store.put_items(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP_ONLY, 1600);
+            let _ = store.put_items(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP_ONLY, 1600);
             assert_eq!(store.placement(id.clone()), Some(Placement::Disk));
             assert_items(store.read(id.clone()), 1000);
             assert_eq!(store.placement(id.clone()), Some(placement));
@@ -62,8 +62,8 @@ fn a_victim_spills_once_and_is_promoted_to_its_own_form() {
 #[test]
 fn a_block_that_cannot_be_promoted_whole_evicts_nothing() {
     let store = Fixture::new(2 * MIB);
-    store.put_items(BlockId::rdd(0, 0), StorageLevel::MEMORY_AND_DISK, 3000);
-    store.put_items(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP_ONLY, 1000);
+    let _ = store.put_items(BlockId::rdd(0, 0), StorageLevel::MEMORY_AND_DISK, 3000);
+    let _ = store.put_items(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP_ONLY, 1000);
     assert_items(store.read(BlockId::rdd(0, 0)), 3000);
     assert_eq!(stored(&store, 0..2), [0, 1]);
 }
@@ -77,7 +77,7 @@ fn an_irreplaceable_block_survives_any_pressure() {
         (StorageLevel::DISK_ONLY, 2 << 20),
     ] {
         let store = Fixture::with(BlockManager::builder().memory(2 * MIB).eviction(Eviction::Lru), quota);
-        store.put(BlockId::key("only copy"), level, Origin::Irreplaceable, items(1000)).unwrap();
+        let _ = store.put(BlockId::key("only copy"), level, Origin::Irreplaceable, items(1000)).unwrap();
         for (dataset, level) in KEEPING_LEVELS.into_iter().enumerate() {
             assert_items(store.get_or_compute(BlockId::rdd(dataset as u32, 0), level, || items(1500)).unwrap(), 1500);
         }
@@ -90,7 +90,7 @@ fn at_the_quota_recomputable_files_go_in_lru_order() {
     let store = Fixture::with(BlockManager::builder().memory(2 * MIB), 2_000_000);
     (0..3).for_each(|dataset| _ = store.put_items(BlockId::rdd(dataset, 0), StorageLevel::DISK_ONLY, THIRD));
     drop(store.read(BlockId::rdd(0, 0)));
-    store.put_items(BlockId::rdd(3, 0), StorageLevel::DISK_ONLY, THIRD);
+    let _ = store.put_items(BlockId::rdd(3, 0), StorageLevel::DISK_ONLY, THIRD);
     assert_eq!(stored(&store, 0..4), [0, 2, 3]);
     assert!(matches!(
         store.put_items(BlockId::rdd(4, 0), StorageLevel::DISK_ONLY, 3000),
@@ -103,7 +103,7 @@ fn at_the_quota_recomputable_files_go_in_lru_order() {
 #[test]
 fn an_old_version_never_returns_when_the_new_one_is_not_kept() {
     let store = Fixture::new(MIB);
-    store.put_items(BlockId::rdd(0, 0), StorageLevel::DISK_ONLY, 10);
+    let _ = store.put_items(BlockId::rdd(0, 0), StorageLevel::DISK_ONLY, 10);
     assert!(store.put_items(BlockId::rdd(0, 0), StorageLevel::MEMORY_ONLY, 5000).placement().is_none());
     assert!(store.get::<Item>(&BlockId::rdd(0, 0)).unwrap().is_none());
     store.assert_empty();

@@ -15,7 +15,7 @@ fn id() -> BlockId {
 
 fn exported<C: offheap::codec::Codec>(codec: C, items: impl IntoIterator<Item: offheap::codec::Input<C>>) -> Vec<u8> {
     let (store, mut bytes) = (Fixture::new(MIB), Vec::new());
-    store.blocks(codec.clone()).put(id(), LEVEL, Origin::Irreplaceable, items).unwrap();
+    let _ = store.blocks(codec.clone()).put(id(), LEVEL, Origin::Irreplaceable, items).unwrap();
     assert!(store.blocks(codec).export(&id(), &mut bytes).unwrap());
     bytes
 }
@@ -30,12 +30,12 @@ fn a_block_goes_from_any_level_and_layout_to_any_other() {
         );
         let blocks = source.blocks(Records::<Item>::new()).layout([Layout::Compact, Layout::Spark][index % 2]);
         assert!(!blocks.export(&id(), &mut bytes).unwrap() && bytes.is_empty());
-        blocks.put(id(), from, Origin::Irreplaceable, items(300)).unwrap();
+        let _ = blocks.put(id(), from, Origin::Irreplaceable, items(300)).unwrap();
         KEEPING_LEVELS.iter().for_each(|_| assert!(blocks.export(&id(), &mut bytes).unwrap()));
         assert_eq!(bytes.len() < 7 * 250_000, compression != Compression::None);
         let (target, mut stream) = (Fixture::new(2 * MIB), &bytes[..]);
         for to in KEEPING_LEVELS {
-            target.blocks(Records::<Item>::new()).import(id(), to, Origin::Irreplaceable, &mut stream).unwrap();
+            let _ = target.blocks(Records::<Item>::new()).import(id(), to, Origin::Irreplaceable, &mut stream).unwrap();
             assert_items(target.read(id()), 300);
         }
         assert!(stream.is_empty());
@@ -59,7 +59,7 @@ fn every_codec_imports_its_own_kind_and_no_other() {
     };
     for kind in 0..3 {
         assert!(matches!(import(kind, &all[(kind + 1) % 3]), Err(Error::WrongType { .. })));
-        import(kind, &all[kind]).unwrap();
+        let _ = import(kind, &all[kind]).unwrap();
     }
     let chunk = store
         .blocks(Rkyv::<Vec<String>>::new())
@@ -98,7 +98,7 @@ fn strings_that_are_not_utf8_import_as_rows_and_not_as_records() {
     let bytes = exported(rows.clone(), [[Value::Bytes(b"\xff")]]);
     let refused = store.blocks(Records::<String>::new()).import(id(), LEVEL, Origin::Recomputable, &bytes[..]);
     assert!(refused.unwrap_err().to_string().contains("UTF-8"));
-    store.blocks(rows.clone()).import(id(), LEVEL, Origin::Recomputable, &bytes[..]).unwrap();
+    let _ = store.blocks(rows.clone()).import(id(), LEVEL, Origin::Recomputable, &bytes[..]).unwrap();
     let chunk = store.blocks(rows).get(&id()).unwrap().unwrap().next_chunk().unwrap().unwrap();
     assert!(chunk.get(0).unwrap().get::<&str>(0).is_err());
 }
@@ -130,7 +130,7 @@ impl Directory {
 fn a_directory_of_two_stores_stays_true_from_events_and_serves_misses_without_recomputing() {
     let nodes = [(); 2].map(|()| Fixture::with(BlockManager::builder().memory(MIB), 1 << 20));
     let ids: Vec<BlockId> = (0..40).map(|number| BlockId::rdd(number / 2, number % 2)).collect();
-    nodes[0].put_items(ids[0].clone(), LEVEL, 100);
+    let _ = nodes[0].put_items(ids[0].clone(), LEVEL, 100);
     let (events, mut directory) = (nodes.each_ref().map(|node| node.events()), Directory::default());
     for round in 0..10 {
         std::thread::scope(|scope| {
@@ -169,7 +169,7 @@ fn a_directory_of_two_stores_stays_true_from_events_and_serves_misses_without_re
     let Lookup::Fill(mut writer) = blocks[1].lookup(&id, LEVEL).unwrap() else { panic!("it is not missing") };
     assert!(blocks[0].export(&id, &mut wire).unwrap());
     writer.import(&wire[..]).unwrap();
-    writer.finish().unwrap();
+    let _ = writer.finish().unwrap();
     assert_items(nodes[1].get_or_compute(id.clone(), LEVEL, || -> [Item; 0] { panic!("recomputed") }).unwrap(), 100);
     directory.catch_up(&events);
     assert!(directory.0.contains_key(&(1, id)));

@@ -106,8 +106,8 @@ fn a_wait_for_a_share_ends() {
 #[test]
 fn an_overdraft_is_reported_and_paid_back_by_eviction() {
     let store = Fixture::new(8 * MIB);
-    store.put_items(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP_ONLY, 4000);
-    store.put_items(BlockId::rdd(2, 0), StorageLevel::OFF_HEAP, 2000);
+    let _ = store.put_items(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP_ONLY, 4000);
+    let _ = store.put_items(BlockId::rdd(2, 0), StorageLevel::OFF_HEAP, 2000);
     let (pin, mut reservation) = (store.read(BlockId::rdd(1, 0)), store.task().reservation());
     let overdraft = reservation.overdraw(6 * MIB);
     assert_share(overdraft, MIB, 2.0..2.6);
@@ -170,7 +170,7 @@ fn tasks_and_writers_at_once_stay_within_the_budget() {
 fn reclaim_reports_what_really_went() {
     let store = Fixture::new(8 * MIB);
     let footprint = || store.stats().used_bytes + store.stats().idle_bytes;
-    store.put(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, items(2000)).unwrap();
+    let _ = store.put(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, items(2000)).unwrap();
     fill(&store, StorageLevel::OFF_HEAP);
     let before = footprint();
     let freed = store.reclaim(2 * MIB);
@@ -184,7 +184,7 @@ fn reclaim_reports_what_really_went() {
 #[test]
 fn the_budget_falls_as_far_as_pins_allow_and_rises_again() {
     let store = Fixture::new(8 * MIB);
-    store.put_items(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP, 3000);
+    let _ = store.put_items(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP, 3000);
     let pin = store.read(BlockId::rdd(1, 0));
     fill(&store, StorageLevel::OFF_HEAP_ONLY);
     let held_up = store.set_memory(2 * MIB).unwrap();
@@ -204,8 +204,8 @@ fn the_budget_falls_as_far_as_pins_allow_and_rises_again() {
 fn the_budget_keeps_room_to_read_an_irreplaceable_item() {
     for level in [StorageLevel::OFF_HEAP, StorageLevel::MEMORY_AND_DISK, StorageLevel::MEMORY_AND_DISK_SER] {
         let (store, id) = (Fixture::new(16 * MIB), BlockId::rdd(0, 0));
-        store.put(id.clone(), level, offheap::Origin::Irreplaceable, [vec![1_u8; 3 * MIB]]).unwrap();
-        store
+        let _ = store.put(id.clone(), level, offheap::Origin::Irreplaceable, [vec![1_u8; 3 * MIB]]).unwrap();
+        let _ = store
             .put(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP_ONLY, offheap::Origin::Irreplaceable, items(6000))
             .unwrap();
         assert!(store.set_memory(2 * MIB).unwrap().budget_bytes < 14 * MIB);

@@ -36,7 +36,7 @@ fn no_single_failing_call_loses_a_block_or_leaks() {
                 if counted.fetch_add(1, SeqCst) == failing { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
             });
             let empty_bytes = store.stats().arena_bytes;
-            store.put(BlockId::rdd(0, 0), level, Origin::Irreplaceable, items(6)).unwrap();
+            let _ = store.put(BlockId::rdd(0, 0), level, Origin::Irreplaceable, items(6)).unwrap();
             for _ in 0..2 {
                 read(store.get_or_compute(BlockId::rdd(1, 0), level, || items(25)).unwrap(), 25).unwrap();
             }
@@ -45,7 +45,7 @@ fn no_single_failing_call_loses_a_block_or_leaks() {
             (0..2).for_each(|dataset| _ = store.remove_dataset(&DatasetId::rdd(dataset)));
             let has_failed = calls.fetch_add(1 << 20, SeqCst) > failing;
             // A file that could not be deleted goes when the next is made.
-            store.put(BlockId::rdd(2, 0), StorageLevel::DISK_ONLY, Origin::Irreplaceable, items(1)).unwrap();
+            let _ = store.put(BlockId::rdd(2, 0), StorageLevel::DISK_ONLY, Origin::Irreplaceable, items(1)).unwrap();
             store.remove(&BlockId::rdd(2, 0));
             assert_eq!((store.stats().arena_bytes, store.stats().disk_bytes), (empty_bytes, 0));
             assert_eq!(files_under(directory.path()).len(), 1, "only the lock is left");
@@ -62,7 +62,7 @@ fn a_victim_whose_spill_fails_stays_unless_it_can_be_recomputed() {
     for (origin, placement) in [(Origin::Irreplaceable, Some(Placement::OffHeap)), (Origin::Recomputable, None)] {
         let directory = tempfile::tempdir().unwrap();
         let store = store(directory.path(), |_| Err(io::ErrorKind::StorageFull.into()));
-        store.put(BlockId::rdd(0, 0), StorageLevel::OFF_HEAP, origin, items(12)).unwrap();
+        let _ = store.put(BlockId::rdd(0, 0), StorageLevel::OFF_HEAP, origin, items(12)).unwrap();
         let newcomer = store.put(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP, Origin::Irreplaceable, items(12));
         assert_eq!(store.status(&BlockId::rdd(0, 0)).map(|status| status.placement), placement);
         assert_eq!(matches!(newcomer, Err(Error::Io { .. })), origin == Origin::Irreplaceable);
@@ -81,7 +81,7 @@ fn memory_hits_go_on_while_a_spill_is_stalled() {
         }
         Ok(())
     });
-    store.put(BlockId::rdd(0, 0), StorageLevel::OFF_HEAP, Origin::Irreplaceable, items(12)).unwrap();
+    let _ = store.put(BlockId::rdd(0, 0), StorageLevel::OFF_HEAP, Origin::Irreplaceable, items(12)).unwrap();
     std::thread::scope(|scope| {
         scope
             .spawn(|| store.put(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP, Origin::Irreplaceable, items(12)).unwrap());

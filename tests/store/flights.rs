@@ -144,7 +144,7 @@ fn a_block_removed_or_replaced_while_being_filled_does_not_come_back() {
     store.assert_empty();
     let mut slow = store.blocks(Records::new()).writer(id.clone(), LEVEL, Origin::Irreplaceable).unwrap();
     slow.extend(items(1)).unwrap();
-    store.put_items(id.clone(), LEVEL, 2);
+    let _ = store.put_items(id.clone(), LEVEL, 2);
     assert!(matches!(slow.finish(), Ok(Stored::NotKept(Error::Superseded { .. }))));
     assert_items(store.read(id), 2);
 }
@@ -158,15 +158,16 @@ fn a_victims_destructor_may_use_the_store() {
         fn drop(&mut self) {
             let store = STORE.get().unwrap();
             // Memory is full at this moment, so the put need not be kept, but it must return.
-            store.put(BlockId::key("farewell"), StorageLevel::OFF_HEAP_ONLY, Origin::Recomputable, [1]).unwrap();
+            let _ =
+                store.put(BlockId::key("farewell"), StorageLevel::OFF_HEAP_ONLY, Origin::Recomputable, [1]).unwrap();
             assert!(store.remove(&BlockId::key("companion")));
         }
     }
     let store = STORE.get_or_init(|| BlockManager::builder().memory(MIB).build().unwrap());
-    store.put(BlockId::key("companion"), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, [1]).unwrap();
-    store.put(BlockId::rdd(0, 0), StorageLevel::MEMORY_ONLY, Origin::Recomputable, [Noisy(1)]).unwrap();
-    store.put(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP_ONLY, Origin::Recomputable, items(500)).unwrap();
-    store.put(BlockId::rdd(2, 0), StorageLevel::OFF_HEAP_ONLY, Origin::Recomputable, items(500)).unwrap();
+    let _ = store.put(BlockId::key("companion"), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, [1]).unwrap();
+    let _ = store.put(BlockId::rdd(0, 0), StorageLevel::MEMORY_ONLY, Origin::Recomputable, [Noisy(1)]).unwrap();
+    let _ = store.put(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP_ONLY, Origin::Recomputable, items(500)).unwrap();
+    let _ = store.put(BlockId::rdd(2, 0), StorageLevel::OFF_HEAP_ONLY, Origin::Recomputable, items(500)).unwrap();
     assert!(store.status(&BlockId::key("companion")).is_none());
 }
 
@@ -191,7 +192,7 @@ fn a_cycle_through_a_put_is_an_error() {
 #[test]
 fn every_hit_is_counted_however_many_threads_there_are() {
     let (store, all_started) = (Fixture::new(MIB), Barrier::new(100));
-    store.put_items(BlockId::rdd(0, 0), LEVEL, 1);
+    let _ = store.put_items(BlockId::rdd(0, 0), LEVEL, 1);
     let hit = |times| (0..times).for_each(|_| drop(store.read(BlockId::rdd(0, 0))));
     for _ in 0..2 {
         std::thread::scope(|scope| (0..100).for_each(|_| _ = scope.spawn(|| (hit(1), all_started.wait(), hit(499)))));

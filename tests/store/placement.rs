@@ -42,7 +42,7 @@ fn compression_shrinks_serialized_blocks_and_files() {
             u64::MAX,
         );
         for level in [StorageLevel::MEMORY_ONLY_SER, StorageLevel::DISK_ONLY] {
-            store.put_items(BlockId::rdd(0, 0), level, 1000);
+            let _ = store.put_items(BlockId::rdd(0, 0), level, 1000);
             let status = store.status(&BlockId::rdd(0, 0)).unwrap();
             assert_eq!(status.memory_bytes as u64 + status.disk_bytes < 600_000, is_smaller, "{compression} {level}");
             assert_items(store.read(BlockId::rdd(0, 0)), 1000);
@@ -53,7 +53,7 @@ fn compression_shrinks_serialized_blocks_and_files() {
 #[test]
 fn a_level_that_cannot_be_honoured_is_an_error_even_on_a_hit() {
     let store = BlockManager::builder().memory(MIB).build().unwrap();
-    store.put(BlockId::rdd(0, 0), StorageLevel::MEMORY_ONLY, Origin::Recomputable, items(1)).unwrap();
+    let _ = store.put(BlockId::rdd(0, 0), StorageLevel::MEMORY_ONLY, Origin::Recomputable, items(1)).unwrap();
     for (level, cause) in
         [(StorageLevel::OFF_HEAP, "no directory"), ("memory_only_2".parse().unwrap(), "several copies")]
     {
@@ -88,7 +88,7 @@ fn level_none_keeps_nothing() {
 fn a_cursor_seeks_to_any_item_and_moves_between_threads() {
     let store = Fixture::new(4 * MIB);
     for level in KEEPING_LEVELS {
-        store.put_items(BlockId::rdd(0, 0), level, 1000);
+        let _ = store.put_items(BlockId::rdd(0, 0), level, 1000);
         let mut reader = store.read(BlockId::rdd(0, 0));
         let worker = std::thread::spawn(move || {
             for position in [999, 0, 517, 516, 1000] {
@@ -158,7 +158,7 @@ fn a_registered_producer_serves_misses_of_its_dataset() {
 fn files_are_private_and_go_with_the_last_handle() {
     use std::os::unix::fs::PermissionsExt;
     let store = Fixture::new(MIB);
-    store.put_items(BlockId::rdd(0, 0), StorageLevel::DISK_ONLY, 10);
+    let _ = store.put_items(BlockId::rdd(0, 0), StorageLevel::DISK_ONLY, 10);
     let (file, reader) = (store.files().remove(0), store.read(BlockId::rdd(0, 0)));
     assert_eq!(
         [&file, file.parent().unwrap()].map(|path| path.metadata().unwrap().permissions().mode() & 0o777),
@@ -173,7 +173,7 @@ fn files_are_private_and_go_with_the_last_handle() {
 #[test]
 fn a_new_store_clears_a_dead_stores_files_and_no_others() {
     let live = Fixture::new(MIB);
-    live.put_items(BlockId::rdd(0, 0), StorageLevel::DISK_ONLY, 10);
+    let _ = live.put_items(BlockId::rdd(0, 0), StorageLevel::DISK_ONLY, 10);
     let path = |name: &str| live.directory.path().join(name);
     for name in ["offheap-dead/owner.lock", "offheap-dead/0.spill", "offheap-notes/0.spill"] {
         std::fs::create_dir_all(path(name).parent().unwrap()).unwrap();
@@ -187,7 +187,7 @@ fn a_new_store_clears_a_dead_stores_files_and_no_others() {
 #[test]
 fn a_read_without_promotion_leaves_the_block_on_disk() {
     let (store, id) = (Fixture::new(4 * MIB), BlockId::rdd(0, 0));
-    store.put_items(id.clone(), StorageLevel::OFF_HEAP, 500);
+    let _ = store.put_items(id.clone(), StorageLevel::OFF_HEAP, 500);
     store.reclaim(usize::MAX);
     assert_items(store.blocks(Records::new()).without_promotion().get(&id).unwrap().unwrap(), 500);
     assert_eq!(store.placement(id.clone()), Some(Placement::Disk));

@@ -30,7 +30,7 @@ fn the_datasets_add_up_to_the_store() {
             }
         }
     }
-    store.put_items(BlockId::key("loose"), StorageLevel::MEMORY_ONLY, 10);
+    let _ = store.put_items(BlockId::key("loose"), StorageLevel::MEMORY_ONLY, 10);
     let (report, stats) = (store.report(), store.stats());
     let sum = |figure: fn(&DatasetReport) -> u64| report.datasets.iter().map(figure).sum::<u64>();
     let sums =
@@ -52,7 +52,7 @@ fn the_datasets_add_up_to_the_store() {
 #[test]
 fn pinned_bytes_last_until_the_reader_goes_even_if_the_block_is_removed() {
     let (store, id) = (Fixture::new(4 * MIB), BlockId::rdd(0, 0));
-    store.put_items(id.clone(), StorageLevel::OFF_HEAP, 500);
+    let _ = store.put_items(id.clone(), StorageLevel::OFF_HEAP, 500);
     let (bytes, mut reservation) = (store.status(&id).unwrap().memory_bytes, store.task().reservation());
     reservation.try_grow(MIB).unwrap();
     let report = store.report();
@@ -126,7 +126,7 @@ fn datasets_that_push_each_other_to_disk_are_thrashing() {
 fn a_name_stays_text_in_every_form() {
     let (store, name) = (Fixture::new(MIB), "<img src=//x>\"&\n\u{1b}[2J");
     let _persisted = Dataset::from_fn(&store, 3, |_| 0..10_i64).named(name).cache().unwrap();
-    store.put_items(DatasetId::named("</td><script>").partition(0), StorageLevel::AUTO, 1);
+    let _ = store.put_items(DatasetId::named("</td><script>").partition(0), StorageLevel::AUTO, 1);
     let report = store.report();
     let (text, html) = (report.to_string(), report.to_html());
     assert!(text.lines().count() == 6 && !text.contains('\u{1b}') && text.contains("0/3"), "{text}");
@@ -142,9 +142,9 @@ fn a_name_stays_text_in_every_form() {
 #[test]
 fn the_counts_of_idle_datasets_are_forgotten_and_their_blocks_still_shown() {
     let store = Fixture::new(4 * MIB);
-    store.put_items(BlockId::rdd(0, 0), StorageLevel::OFF_HEAP, 1);
+    let _ = store.put_items(BlockId::rdd(0, 0), StorageLevel::OFF_HEAP, 1);
     for dataset in 1..5000 {
-        store.put_items(BlockId::rdd(dataset, 0), StorageLevel::OFF_HEAP, 0);
+        let _ = store.put_items(BlockId::rdd(dataset, 0), StorageLevel::OFF_HEAP, 0);
         store.remove(&BlockId::rdd(dataset, 0));
     }
     let datasets = store.report().datasets;

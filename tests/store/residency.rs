@@ -39,7 +39,8 @@ fn writing_twenty_budgets_to_a_slow_disk_stays_within_the_promise_and_loses_noth
         let (blocks, each) = (store.blocks(Bytes), (20 * BUDGET / 8 / (4 * MIB)) as u32);
         let put = |thread, number| {
             let items = bytes[..4 * MIB].chunks(16 << 10);
-            blocks.put(BlockId::rdd(thread, number), StorageLevel::OFF_HEAP, Origin::Irreplaceable, items).unwrap();
+            let _ =
+                blocks.put(BlockId::rdd(thread, number), StorageLevel::OFF_HEAP, Origin::Irreplaceable, items).unwrap();
         };
         std::thread::scope(|scope| {
             for thread in 0..8 {
@@ -68,7 +69,7 @@ fn churn_from_100_bytes_to_16_mib_stays_within_the_promise() {
                 // Half of the blocks are one item, which needs its room in one piece.
                 let items = bytes[..len].chunks(if random.bool() { len } else { 5000 });
                 let level = *random.choice(&levels).unwrap();
-                blocks.put(id, level, Origin::Recomputable, items).unwrap();
+                let _ = blocks.put(id, level, Origin::Recomputable, items).unwrap();
                 if let Some(reader) = blocks.get(&BlockId::rdd(random.u32(..20), random.u32(..20))).unwrap() {
                     let mut rest = bytes;
                     reader.for_each(|item| rest = rest.strip_prefix(item).unwrap()).unwrap();
@@ -86,7 +87,7 @@ fn resident_memory_falls_by_what_reclaiming_and_resizing_report() {
             let store = Fixture::new(BUDGET);
             for dataset in 0..64 {
                 let items = std::iter::repeat_n(vec![1_u8; 4000], 250);
-                store.put(BlockId::rdd(dataset, 0), level, Origin::Recomputable, items).unwrap();
+                let _ = store.put(BlockId::rdd(dataset, 0), level, Origin::Recomputable, items).unwrap();
             }
             let give_back: [&dyn Fn() -> usize; 2] =
                 [&|| store.reclaim(BUDGET / 4), &|| store.set_memory(BUDGET / 4).unwrap().freed_bytes];

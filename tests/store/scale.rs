@@ -46,7 +46,7 @@ fn large_one_block_over_4_gib_is_read_in_memory_and_on_disk() {
     const ITEMS: u64 = 4200 << 10;
     let (store, id) = (Fixture::new(4500 * MIB), BlockId::rdd(0, 0));
     let (blocks, item) = (store.blocks(Bytes), |number: u64| number.to_le_bytes().repeat(128));
-    blocks.put(id.clone(), StorageLevel::OFF_HEAP, Origin::Irreplaceable, (0..ITEMS).map(item)).unwrap();
+    let _ = blocks.put(id.clone(), StorageLevel::OFF_HEAP, Origin::Irreplaceable, (0..ITEMS).map(item)).unwrap();
     assert!(store.status(&id).unwrap().memory_bytes > 4 << 30);
     for placement in [Placement::OffHeap, Placement::Disk] {
         let (mut reader, mut expected) = (blocks.get(&id).unwrap().unwrap(), (0..ITEMS).map(item));

@@ -47,7 +47,7 @@ fn bytes_that_change_length_on_each_look_are_stored_as_one_look_gave_them() {
     }
     let (store, mut count) = (Fixture::new(4 * MIB), 0);
     let shifty = (0..40).map(|start| Shifty(Cell::new(start)));
-    store.blocks(Bytes).put(id(), StorageLevel::OFF_HEAP, Origin::Irreplaceable, shifty).unwrap();
+    let _ = store.blocks(Bytes).put(id(), StorageLevel::OFF_HEAP, Origin::Irreplaceable, shifty).unwrap();
     let is_whole = |bytes: &[u8]| [10, 50_000, 3, 20_000].contains(&bytes.len()) && LONG.starts_with(bytes);
     store.blocks(Bytes).get(&id()).unwrap().unwrap().for_each(|bytes| count += u32::from(is_whole(bytes))).unwrap();
     assert_eq!(count, 40);
@@ -83,7 +83,7 @@ fn maps_whose_hasher_and_order_lie_come_back_with_valid_entries() {
         maps.1.insert(Unruly(text.clone()), text);
     }
     let store = Fixture::new(MIB);
-    store.put(id(), StorageLevel::MEMORY_AND_DISK, Origin::Irreplaceable, [maps]).unwrap();
+    let _ = store.put(id(), StorageLevel::MEMORY_AND_DISK, Origin::Irreplaceable, [maps]).unwrap();
     for _ in 0..2 {
         store.reclaim(usize::MAX);
         let chunk = store.get::<Maps>(&id()).unwrap().unwrap().next_chunk().unwrap().unwrap();
@@ -113,7 +113,7 @@ fn a_default_that_panics_while_a_block_is_promoted_leaves_the_block_readable() {
     type Row = (String, HashMap<i32, i32, Touchy>);
     let store = Fixture::new(MIB);
     let row: Row = ("kept".into(), [(1, 2)].into_iter().collect());
-    store.put(id(), StorageLevel::MEMORY_AND_DISK, Origin::Irreplaceable, [row]).unwrap();
+    let _ = store.put(id(), StorageLevel::MEMORY_AND_DISK, Origin::Irreplaceable, [row]).unwrap();
     store.reclaim(usize::MAX);
     PANICS.set(true);
     assert!(catch_unwind(AssertUnwindSafe(|| store.get::<Row>(&id()))).is_err());
@@ -136,7 +136,7 @@ fn a_victim_whose_drop_panics_leaves_the_store_whole() {
     }
     for level in [StorageLevel::MEMORY_ONLY, StorageLevel::MEMORY_AND_DISK] {
         let store = Fixture::new(MIB);
-        store.put(id(), level, Origin::Recomputable, [Bomb(vec![1; 400_000])]).unwrap();
+        let _ = store.put(id(), level, Origin::Recomputable, [Bomb(vec![1; 400_000])]).unwrap();
         let put = || store.put_items(BlockId::rdd(1, 0), StorageLevel::OFF_HEAP_ONLY, 700);
         assert!(catch_unwind(AssertUnwindSafe(put)).is_err());
         store.check_invariants();
@@ -150,14 +150,14 @@ fn a_victim_whose_drop_panics_leaves_the_store_whole() {
 #[test]
 fn leaked_guards_keep_their_bytes_and_block_nobody() {
     let store = Fixture::new(4 * MIB);
-    store.put_items(id(), StorageLevel::OFF_HEAP, 100);
+    let _ = store.put_items(id(), StorageLevel::OFF_HEAP, 100);
     let chunk: &'static _ = Box::leak(Box::new(store.read(id()).next_chunk().unwrap().unwrap()));
     let view = chunk.get(1).unwrap();
     let mut writer = store.blocks(Records::new()).writer(id(), StorageLevel::OFF_HEAP, Origin::Irreplaceable).unwrap();
     writer.extend(items(100)).unwrap();
     std::mem::forget((writer, store.task().allocate(1000).unwrap()));
     for dataset in 0..10 {
-        store.put_items(BlockId::rdd(dataset, 0), StorageLevel::OFF_HEAP, 1000);
+        let _ = store.put_items(BlockId::rdd(dataset, 0), StorageLevel::OFF_HEAP, 1000);
     }
     assert_items(store.read(id()), 1000);
     drop(store);
