@@ -46,7 +46,7 @@ const MAX_POINTER_DEPTH: Option<NonZeroUsize> = NonZeroUsize::new(512);
 ///
 /// let store = BlockManager::builder().memory(8 << 20).build()?;
 /// let (blocks, id) = (store.blocks(Rkyv::<Page>::new()), BlockId::key("pages"));
-/// blocks.put(id.clone(), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, [Page { links: vec!["/home".into()] }])?;
+/// let _ = blocks.put(id.clone(), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, [Page { links: vec!["/home".into()] }])?;
 ///
 /// let chunk = blocks.get(&id)?.expect("it is irreplaceable").next_chunk()?.expect("it has items");
 /// assert_eq!(chunk.get(0).expect("it has a page").links[0], "/home");

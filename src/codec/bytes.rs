@@ -16,7 +16,7 @@ use super::{Codec, Contents, Encode, ItemError};
 ///
 /// let store = BlockManager::builder().memory(8 << 20).build()?;
 /// let (blocks, id) = (store.blocks(Bytes), BlockId::key("pages"));
-/// blocks.put(id.clone(), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, ["first", "second"])?;
+/// let _ = blocks.put(id.clone(), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, ["first", "second"])?;
 ///
 /// let chunk = blocks.get(&id)?.expect("it is irreplaceable").next_chunk()?.expect("it has items");
 /// assert_eq!(chunk.get(0), Some(&b"first"[..]));

@@ -20,7 +20,7 @@ use super::{Codec, Contents, Encode, ItemError};
 ///
 /// let store = BlockManager::builder().memory(8 << 20).build()?;
 /// let (blocks, id) = (store.blocks(Records::<(i64, String)>::new()), BlockId::key("names"));
-/// blocks.put(id.clone(), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, [(7, "Ada".to_owned())])?;
+/// let _ = blocks.put(id.clone(), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, [(7, "Ada".to_owned())])?;
 ///
 /// let chunk = blocks.get(&id)?.expect("it is irreplaceable").next_chunk()?.expect("it has items");
 /// assert_eq!(chunk.get(0), Some((7, "Ada")));

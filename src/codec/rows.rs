@@ -18,7 +18,7 @@ use super::{Codec, Contents, Encode, ItemError};
 /// let schema: Schema = "id bigint, name string".parse()?;
 /// let store = BlockManager::builder().memory(8 << 20).build()?;
 /// let (blocks, id) = (store.blocks(Rows::new(&schema)), BlockId::key("names"));
-/// blocks.put(id.clone(), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, [[Value::I64(7), Value::Str("Ada")]])?;
+/// let _ = blocks.put(id.clone(), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, [[Value::I64(7), Value::Str("Ada")]])?;
 ///
 /// let chunk = blocks.get(&id)?.expect("it is irreplaceable").next_chunk()?.expect("it has items");
 /// assert_eq!(chunk.get(0).expect("it has a row").get::<&str>(1)?, Some("Ada"));

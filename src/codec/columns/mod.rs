@@ -37,7 +37,7 @@ use super::{Codec, Contents, Encode, ItemError};
 /// let batch = RecordBatch::try_from_iter([("id", ids), ("name", Arc::new(StringArray::from(vec!["a", "b"])))])?;
 /// let (store, codec) = (BlockManager::builder().memory(8 << 20).build()?, ArrowColumns::new(batch.schema())?);
 /// let (blocks, id) = (store.blocks(codec.clone()), BlockId::key("people"));
-/// blocks.put(id.clone(), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, codec.split(&batch)?)?;
+/// let _ = blocks.put(id.clone(), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, codec.split(&batch)?)?;
 ///
 /// let names = blocks.get(&id)?.expect("it is irreplaceable").batches(0.., &[1])?;
 /// assert_eq!(names, [batch.project(&[1])?]);
