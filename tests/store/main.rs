@@ -12,6 +12,7 @@ mod fragmentation;
 mod machine;
 mod model;
 mod placement;
+mod pressure;
 mod reference_lru;
 mod report;
 #[cfg(target_os = "linux")]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use offheap::codec::Bytes;
-use offheap::{BlockId, BlockManager, Builder, Eviction, Origin, StorageLevel};
+use offheap::{BlockId, BlockManager, Builder, Eviction, Origin, Placement, StorageLevel};
 
 use crate::support::*;
 
@@ -98,5 +98,41 @@ fn resident_memory_falls_by_what_reclaiming_and_resizing_report() {
                 assert!(reported >= BUDGET / 4 && fall >= reported * 9 / 10);
             }
         }
+    });
+}
+
+#[test]
+fn replacing_many_small_blocks_with_large_ones_stays_within_the_promise() {
+    assert_peak_within_promise(BlockManager::builder(), 0, |store, bytes| {
+        let put = |id, len: usize| {
+            let items = bytes[..len].chunks(20_000);
+            store.blocks(Bytes).put(id, StorageLevel::OFF_HEAP_ONLY, Origin::Recomputable, items).unwrap().placement()
+        };
+        // A dataset does not evict its own blocks, so the first refusal means that the store is full.
+        let small_blocks = (0..).take_while(|&number| put(BlockId::rdd(0, number), 500).is_some()).count();
+        for dataset in 1..=40 {
+            assert_eq!(put(BlockId::rdd(dataset, 0), 2 * MIB), Some(Placement::OffHeap));
+        }
+        assert!(small_blocks > 90_000 && store.stats().blocks <= 32, "{small_blocks}, then {:?}", store.stats());
+    });
+}
+
+/// The arena maps regions of 64 MiB, so each of these items has its own and ends just inside a huge page. A kernel
+/// without transparent huge pages passes in any case.
+#[test]
+fn items_just_over_32_mib_leave_no_huge_pages_uncounted() {
+    in_own_process(PLAINLY, || {
+        let (store, value) = (Fixture::new(256 * MIB), vec![1_u8; 32 * MIB + 5000]);
+        let counted = || store.stats().used_bytes + store.stats().idle_bytes;
+        let (resident_before, counted_before) = (status_bytes("RssAnon:"), counted());
+        for number in 0..6 {
+            let id = BlockId::rdd(0, number);
+            let stored = store.blocks(Bytes).put(id, StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, [&value]);
+            assert_eq!(stored.unwrap().placement(), Some(Placement::OffHeap));
+        }
+        let uncounted = (status_bytes("RssAnon:") - resident_before).saturating_sub(counted() - counted_before);
+        println!("uncounted {:.1} MiB", uncounted as f64 / MIB as f64);
+        // Only the newest region may have a huge page of 2 MiB that is counted in part. One each would be 12 MiB.
+        assert!(uncounted < 4 * MIB);
     });
 }
