@@ -345,3 +345,40 @@ fn thousands_of_pinned_blocks_stay_and_are_evicted_in_lru_order_once_unpinned() 
     }
     store.check_invariants();
 }
+
+#[test]
+fn a_small_block_costs_at_most_128_bytes_over_its_value() {
+    // Pages and tables grow in steps, so the cost is an average over many blocks.
+    const BLOCKS: usize = 10_000;
+    let costs = [1, 24, 100, 333, 1000, 2049, 4096].map(|len| {
+        let (store, value) = (Fixture::new(64 * MIB), random_bytes(len));
+        let before = store.stats().used_bytes;
+        for number in 0..BLOCKS {
+            let id = BlockId::key(format!("{number:08}"));
+            assert_eq!(put_value(&store, id, IN_MEMORY, &value), Some(Placement::OffHeap));
+        }
+        assert_eq!(store.stats().blocks, BLOCKS);
+        (len, (store.stats().used_bytes - before).div_ceil(BLOCKS))
+    });
+    assert!(costs.iter().all(|&(len, cost)| (len..=len + 128).contains(&cost)), "lengths and costs: {costs:?}");
+}
+
+#[test]
+fn a_removed_blocks_room_is_free_at_once_while_other_threads_read() {
+    // A put may not wait, so room that comes back late makes it fail.
+    let store = BlockManager::builder().memory(2 * MIB).memory_wait(Duration::ZERO).build().unwrap();
+    let (blocks, id) = (store.blocks(Bytes), |number| BlockId::rdd(0, number));
+    let put = |number| blocks.put(id(number), IN_MEMORY, Origin::Irreplaceable, [[3; 240]]);
+    let capacity = (0..).take_while(|&number| put(number).is_ok()).count() as u32;
+    assert!(capacity > 1000 && matches!(put(capacity), Err(Error::OutOfMemory { .. })));
+
+    let read_first_block = || assert!(blocks.get_in_memory(&id(0)).is_some());
+    while_others_repeat(2, read_first_block, || {
+        for batch in [1, 7, 300].repeat(40) {
+            (1..=batch).for_each(|number| assert!(store.remove(&id(number))));
+            (1..=batch).for_each(|number| assert_eq!(put(number).unwrap().placement(), Some(Placement::OffHeap)));
+        }
+    });
+    assert_eq!(store.stats().blocks, capacity as usize);
+    store.check_invariants();
+}

@@ -136,3 +136,17 @@ fn items_just_over_32_mib_leave_no_huge_pages_uncounted() {
         assert!(uncounted < 4 * MIB);
     });
 }
+
+#[test]
+fn replacing_many_datasets_with_large_blocks_stays_within_the_promise() {
+    assert_peak_within_promise(BlockManager::builder(), 0, |store, bytes| {
+        let put = |id, len: usize| {
+            let stored =
+                store.blocks(Bytes).put(id, StorageLevel::OFF_HEAP_ONLY, Origin::Recomputable, [&bytes[..len]]);
+            assert_eq!(stored.unwrap().placement(), Some(Placement::OffHeap));
+        };
+        (0..70_000).for_each(|dataset| put(BlockId::rdd(dataset, 0), 16));
+        (70_000..70_100).for_each(|dataset| put(BlockId::rdd(dataset, 0), MIB));
+        assert!(store.stats().blocks < 64);
+    });
+}

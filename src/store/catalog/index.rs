@@ -87,6 +87,8 @@ struct Aligned(Lock<Entries>);
 #[derive(Default)]
 struct Entries {
     len: usize,
+    /// The most that this table has held.
+    peak_len: usize,
     fills: Fills,
     ghosts: Option<GhostList<GhostBytes>>,
 }
@@ -239,6 +241,8 @@ impl Partition<'_> {
             () if !self.is_fuller_than(USUAL_LOAD) => Ok(()),
             // The old table is given back, so most of what the new one takes of the reserve is too.
             () if self.is_fuller_than(HIGHEST_LOAD) => self.resize(Purpose::Bookkeeping),
+            // Room that removals have freed is left for the blocks that take their places.
+            () if self.entries.len < self.entries.peak_len => Ok(()),
             () => self.resize(Purpose::Cache).or(Ok(())),
         }
     }
@@ -248,6 +252,7 @@ impl Partition<'_> {
     pub(super) fn insert(&mut self, hash: u32, id: RecordId) {
         self.table().insert(hash, id.get());
         self.entries.len += 1;
+        self.entries.peak_len = self.entries.peak_len.max(self.entries.len);
     }
 
     #[inline]
@@ -322,6 +327,7 @@ impl Partition<'_> {
             buckets => Table::in_buffer(self.index.budget.buffer(purpose, Table::bytes_for(buckets))?),
         };
         self.table().records().for_each(|record| new.insert(self.index.records.get(record).hash(), record));
+        self.entries.peak_len = self.entries.len;
         self.published.lines[0].set(new.bytes());
         // SAFETY: the old table is unlinked, and is kept until no hit can be reading it.
         let old =
