@@ -4,4 +4,4 @@
 #[path = "../../tests/store/machine.rs"]
 mod machine;
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| machine::run(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| machine::run(bytes, &mut machine::Coverage::default()));

@@ -1,5 +1,9 @@
 //! One store, driven step by step from a string of bytes, against a model of what it must hold.
+//! A refusal for lack of memory is a failure whenever `room.rs` finds that the request fits.
 //! The `store_model` fuzz target includes this file.
+
+#[path = "room.rs"]
+mod room;
 
 use std::collections::HashMap;
 use std::io;
@@ -10,14 +14,21 @@ use std::time::Duration;
 use offheap::codec::Records;
 use offheap::row::Layout;
 use offheap::{
-    BlockEvent, BlockId, BlockManager, Compression, Costs, DatasetId, Error, Eviction, Origin, Reader, Reservation,
-    StorageLevel, Stored, Writer,
+    BlockEvent, BlockId, BlockManager, Blocks, Compression, Costs, DatasetId, Error, Eviction, Origin, Placement,
+    Reader, Reservation, StorageLevel, Stored, Writer,
 };
+
+use room::{DATASETS, Held, HeldBlock, Limits, Request, Room, Size};
 
 type Item = (i64, Vec<u8>);
 type Items = Records<Item>;
+type Destination = (BlockId, StorageLevel);
 
 const BUDGET: usize = 256 << 10;
+/// The budget of a run with batches. A value of 4,000 bytes fits in a cell of such a store.
+const BUDGET_FOR_BATCHES: usize = 2 << 20;
+/// How many blocks of each dataset the batches choose from.
+const BATCH_IDS: u32 = 2048;
 const LEVELS: [StorageLevel; 8] = [
     StorageLevel::OFF_HEAP,
     StorageLevel::MEMORY_AND_DISK,
@@ -39,6 +50,10 @@ struct Version {
 }
 
 impl Version {
+    fn size(self) -> Size {
+        Size { items: self.count.into(), longest_item: self.item_len + 4 }
+    }
+
     fn items(self) -> impl Iterator<Item = Item> + Send {
         (0..self.count).map(move |index| {
             let mut bytes = vec![index; self.item_len + usize::from(index % 5)];
@@ -48,7 +63,38 @@ impl Version {
     }
 }
 
+/// How often one kind of request was made, and how often the model would not have accepted a refusal.
+#[derive(Clone, Copy, Default, Debug)]
+pub struct Verdicts {
+    pub requests: usize,
+    pub must_succeed: usize,
+    /// Of those, the ones in a step that began with three quarters of the budget in use.
+    pub must_succeed_when_full: usize,
+}
+
+/// What some runs have tested.
+#[derive(Default, Debug)]
+pub struct Coverage {
+    pub puts: Verdicts,
+    pub reads: Verdicts,
+    pub reservations: Verdicts,
+    pub most_blocks_in_memory: usize,
+    pub most_blocks_on_disk: usize,
+}
+
+/// Whether the store may refuse a request for lack of memory.
+#[derive(Clone, Copy, PartialEq)]
+enum Verdict {
+    MustSucceed,
+    MayBeRefused,
+}
+
 struct Machine<'a> {
+    /// Whether some steps put, read or remove hundreds of small blocks.
+    has_batches: bool,
+    room: Room,
+    is_full: bool,
+    coverage: &'a mut Coverage,
     input: std::slice::Iter<'a, u8>,
     store: BlockManager,
     folder: tempfile::TempDir,
@@ -60,14 +106,15 @@ struct Machine<'a> {
     blocks: HashMap<BlockId, Version>,
     readers: Vec<(Reader<'static, Items>, Version)>,
     /// The flag is whether nothing has removed or replaced the block since.
-    writer: Option<(Writer<Items>, BlockId, Version, bool)>,
+    writer: Option<(Writer<Items>, Destination, Version, bool)>,
     reservation: Reservation,
     events: mpsc::Receiver<BlockEvent>,
-    announced: HashMap<BlockId, offheap::Placement>,
+    announced: HashMap<BlockId, Placement>,
 }
 
-pub fn run(input: &[u8]) {
-    let Some((&settings, input)) = input.split_first() else { return };
+/// The first byte chooses the store's settings. If the second is 0 to 7, the run has batches of small blocks.
+pub fn run(input: &[u8], coverage: &mut Coverage) {
+    let &[settings, scale, ref input @ ..] = input else { return };
     let (folder, faults) = (tempfile::tempdir().unwrap(), Arc::new(AtomicU32::new(0)));
     let (plan, settings) = (Arc::clone(&faults), usize::from(settings));
     let compression =
@@ -77,12 +124,17 @@ pub fn run(input: &[u8]) {
         .recompute(|id| Duration::from_micros(if id.dataset() == Some(&DatasetId::rdd(0)) { 1 } else { 10_000 }))
         .disk_speed(1 << 28, 1 << 29)
         .codec_speed(1 << [36, 20][input.len() % 2], 1 << 36);
+    let has_batches = scale < 8;
+    let (unit, quota) = if has_batches { (BUDGET_FOR_BATCHES, 8 << 20) } else { (BUDGET, 200_000) };
+    let (budget, arena_limit) = (unit + unit * (settings & 1), [usize::MAX, unit][settings >> 1 & 1]);
+    let (quota, spares_own_dataset) = ([u64::MAX, quota][settings >> 2 & 1], settings >> 3 & 1 == 0);
     let store = BlockManager::builder()
         .costs(costs)
-        .memory(BUDGET + BUDGET * (settings & 1))
-        .arena_limit([usize::MAX, BUDGET][settings >> 1 & 1])
-        .disk(folder.path(), [u64::MAX, 200_000][settings >> 2 & 1])
-        .eviction([Eviction::LruOfOtherDatasets, Eviction::Lru][settings >> 3 & 1])
+        .memory(budget)
+        .arena_limit(arena_limit)
+        .storage_fraction(0.5)
+        .disk(folder.path(), quota)
+        .eviction(if spares_own_dataset { Eviction::LruOfOtherDatasets } else { Eviction::Lru })
         .memory_compression(compression(settings >> 4))
         .disk_compression(compression(settings >> 6))
         .memory_wait(Duration::ZERO)
@@ -94,6 +146,10 @@ pub fn run(input: &[u8]) {
         .unwrap();
     let (empty_bytes, reservation, events) = (store.stats().arena_bytes, store.task().reservation(), store.events());
     let mut machine = Machine {
+        has_batches,
+        room: Room::new(Limits { budget, arena_limit, quota, spares_own_dataset, empty_bytes }),
+        is_full: false,
+        coverage,
         input: input.iter(),
         store,
         folder,
@@ -134,43 +190,74 @@ impl Machine<'_> {
         let level = if choice % 32 < 23 { LEVELS[usize::from(choice >> 5)] } else { StorageLevel::AUTO };
         let blocks = store.blocks(Items::new()).layout([Layout::Compact, Layout::Spark][usize::from(step >> 7)]);
         let origin = if step & 0x60 == 0 { Origin::Irreplaceable } else { Origin::Recomputable };
+        let scale = if self.has_batches { BUDGET_FOR_BATCHES / BUDGET } else { 1 };
         match step % 32 {
-            0..8 => {
-                let version = self.version(origin);
-                self.forget(|other| *other == id);
-                self.note(id.clone(), version, blocks.put(id, level, origin, version.items()));
-            }
-            8..13 => match (blocks.get(&id), self.blocks.get(&id).copied()) {
-                (Ok(Some(reader)), version) => self.read_or_hold(reader, version.expect("a removed block came back")),
-                (Ok(None), version) => assert!(version.is_none_or(|version| version.origin == Origin::Recomputable)),
-                (Err(error), _) => self.excuse(&error),
-            },
-            13..18 => {
-                let fresh = self.version(Origin::Recomputable);
-                let version = *self.blocks.entry(id.clone()).or_insert(fresh);
-                match blocks.get_or_compute(id, level, move || version.items()) {
-                    Ok(reader) => self.read_or_hold(reader, version),
-                    Err(error) => self.excuse(&error),
+            0..6 if self.has_batches => {
+                let longest = [16, 64, 250, 350, 1000, 4000][usize::from(self.byte() % 6)];
+                for id in self.batch(choice) {
+                    self.versions += 1;
+                    let item_len = fastrand::Rng::with_seed(self.versions as u64).usize(16..=longest);
+                    self.put(&blocks, id, level, Version { number: self.versions, count: 1, item_len, origin });
                 }
             }
-            18 | 19 => {
-                self.forget(|other| *other == id);
-                store.remove(&id);
+            8..11 if self.has_batches => self.batch(choice).for_each(|id| self.get(&blocks, &id, false)),
+            18 if self.has_batches => self.batch(choice).for_each(|id| self.remove(&id)),
+            // The largest block that must be kept, so that nearly all that can be freed has to be.
+            7 => {
+                let (version, count) = (self.version(origin), 1 + choice % 4);
+                let with_len = |item_len| Version { count, item_len, ..version };
+                let request = |len| Request::Put { id: &id, level, origin, size: with_len(len).size() };
+                let version = with_len(self.largest_that_must_succeed(request));
+                self.put(&blocks, id, level, version);
             }
+            0..7 => {
+                let version = self.version(origin);
+                self.put(&blocks, id, level, version);
+            }
+            8..13 => {
+                let holds = self.byte() % 4 == 1;
+                let id = if self.has_batches && step % 32 == 11 { self.batch(choice).next().unwrap() } else { id };
+                self.get(&blocks, &id, holds);
+            }
+            13..18 => {
+                let (fresh, holds) = (self.version(Origin::Recomputable), self.byte() % 4 == 1);
+                let version = *self.blocks.entry(id.clone()).or_insert(fresh);
+                let verdict = self.judge_read(&id, version);
+                match blocks.get_or_compute(id, level, move || version.items()) {
+                    Ok(reader) => self.read_or_hold(reader, version, holds),
+                    Err(error) => self.excuse(&error, verdict),
+                }
+            }
+            // The same for a task, which then gives the memory back.
+            19 if step >= 64 => {
+                let (before, bytes) =
+                    (self.reservation.bytes(), self.largest_that_must_succeed(|bytes| Request::Reserve { bytes }));
+                self.reserve(bytes);
+                self.reservation.shrink(self.reservation.bytes() - before);
+            }
+            18 | 19 => self.remove(&id),
             20 => {
-                self.forget(|other| other.dataset() == id.dataset());
+                self.blocks.retain(|other, _| other.dataset() != id.dataset());
+                self.supersede_writer(|other| other.dataset() == id.dataset());
                 store.remove_dataset(id.dataset().unwrap());
             }
             21 | 22 => self.readers.pop().into_iter().for_each(|(reader, version)| self.read(reader, version)),
             23 | 24 => match self.writer.take() {
-                Some((writer, id, version, true)) if writer.is_keeping() => self.note(id, version, writer.finish()),
+                Some((writer, (id, level), version, true)) if writer.is_keeping() => {
+                    let verdict = self.judge_put(&id, level, version);
+                    self.note(id, version, writer.finish(), verdict);
+                }
                 Some((writer, ..)) => assert!(!matches!(writer.finish(), Ok(Stored::Kept(_)))),
                 None => {
-                    self.forget(|other| *other == id);
-                    let (version, mut writer) =
-                        (self.version(origin), blocks.writer(id.clone(), level, origin).unwrap());
-                    writer.extend(version.items()).unwrap_or_else(|error| self.excuse(&error));
-                    self.writer = Some((writer, id, version, true));
+                    self.forget(&id);
+                    let version = self.version(origin);
+                    let verdict = self.judge_put(&id, level, version);
+                    let mut writer = blocks.writer(id.clone(), level, origin).unwrap();
+                    writer.extend(version.items()).unwrap_or_else(|error| self.excuse(&error, verdict));
+                    if verdict == Verdict::MustSucceed && !writer.is_keeping() {
+                        return self.note(id, version, writer.finish(), verdict);
+                    }
+                    self.writer = Some((writer, (id, level), version, true));
                 }
             },
             25 => {
@@ -178,63 +265,178 @@ impl Machine<'_> {
                 self.faults.store(u32::from(choice) << (self.input.len() % 24), SeqCst);
             }
             26 => self.damage(choice),
-            27 => _ = self.reservation.try_grow(usize::from(choice) << 10),
-            28 if choice < 16 => _ = self.reservation.overdraw(usize::from(choice) << 14),
-            28 => self.reservation.shrink(usize::from(choice) << 11),
-            29 => _ = store.reclaim(usize::from(choice) << 10),
-            30 => _ = store.set_memory(BUDGET + (usize::from(choice) << 10)).unwrap(),
+            27 => self.reserve(scale * (usize::from(choice) << (8 + step / 32 % 3))),
+            28 if choice < 16 => _ = self.reservation.overdraw(scale * (usize::from(choice) << 14)),
+            28 => self.reservation.shrink(scale * (usize::from(choice) << 11)),
+            29 => _ = store.reclaim(scale * (usize::from(choice) << 10)),
+            30 => {
+                let resized = store.set_memory(scale * (BUDGET + (usize::from(choice) << 10))).unwrap();
+                self.room.limits.budget = resized.budget_bytes;
+            }
             _ => {
                 let (copy, mut bytes) = (BlockId::rdd(2, 2), Vec::new());
+                let verdict =
+                    self.blocks.get(&id).map(|version| self.verdict(Request::Export { size: version.size() }));
                 match blocks.export(&id, &mut bytes) {
                     Ok(true) => {
                         let version = Version { origin, ..self.blocks[&id] };
-                        self.forget(|other| *other == copy);
-                        self.note(copy.clone(), version, blocks.import(copy, level, origin, &bytes[..]));
+                        self.forget(&copy);
+                        let verdict = self.judge_put(&copy, level, version);
+                        self.note(copy.clone(), version, blocks.import(copy, level, origin, &bytes[..]), verdict);
                     }
                     Ok(false) => {}
-                    Err(error) => self.excuse(&error),
+                    Err(error) => self.excuse(&error, verdict.expect("a removed block came back")),
                 }
             }
         }
     }
 
-    fn forget(&mut self, is_gone: impl Fn(&BlockId) -> bool) {
-        self.blocks.retain(|id, _| !is_gone(id));
-        self.writer.iter_mut().for_each(|(_, id, _, is_current)| *is_current &= !is_gone(id));
+    /// Up to 1,021 blocks of one dataset: neighbours, or every second or third, so that removing them leaves holes.
+    fn batch(&mut self, choice: u8) -> impl Iterator<Item = BlockId> + use<> {
+        let (start, count) = (u32::from(self.byte()), 1 + 4 * u32::from(self.byte()));
+        let stride = 1 + start % 3;
+        (0..count)
+            .map(move |index| BlockId::rdd(u32::from(choice) % DATASETS, (8 * start + stride * index) % BATCH_IDS))
     }
 
-    fn note(&mut self, id: BlockId, version: Version, outcome: Result<Stored, Error>) {
+    fn put(&mut self, blocks: &Blocks<'_, Items>, id: BlockId, level: StorageLevel, version: Version) {
+        self.forget(&id);
+        let verdict = self.judge_put(&id, level, version);
+        self.note(id.clone(), version, blocks.put(id, level, version.origin, version.items()), verdict);
+    }
+
+    fn get(&mut self, blocks: &Blocks<'_, Items>, id: &BlockId, holds: bool) {
+        let version = self.blocks.get(id).copied();
+        let verdict = version.map_or(Verdict::MustSucceed, |version| self.judge_read(id, version));
+        match blocks.get(id) {
+            Ok(Some(reader)) => self.read_or_hold(reader, version.expect("a removed block came back"), holds),
+            Ok(None) => assert!(version.is_none_or(|version| version.origin == Origin::Recomputable)),
+            Err(error) => self.excuse(&error, verdict),
+        }
+    }
+
+    fn reserve(&mut self, bytes: usize) {
+        let verdict = self.judge(Request::Reserve { bytes });
+        self.reservation.try_grow(bytes).unwrap_or_else(|error| self.excuse(&error, verdict));
+    }
+
+    fn remove(&mut self, id: &BlockId) {
+        self.forget(id);
+        self.store.remove(id);
+    }
+
+    fn forget(&mut self, id: &BlockId) {
+        self.follow_events();
+        self.blocks.remove(id);
+        self.supersede_writer(|other| other == id);
+    }
+
+    fn supersede_writer(&mut self, is_gone: impl Fn(&BlockId) -> bool) {
+        self.writer.iter_mut().for_each(|(_, (id, _), _, is_current)| *is_current &= !is_gone(id));
+    }
+
+    fn judge_put(&mut self, id: &BlockId, level: StorageLevel, version: Version) -> Verdict {
+        if level == StorageLevel::NONE {
+            return Verdict::MayBeRefused;
+        }
+        self.judge(Request::Put { id, level, origin: version.origin, size: version.size() })
+    }
+
+    /// The verdict on opening a block. It is not counted, because reading its items has one of its own.
+    fn judge_read(&mut self, id: &BlockId, version: Version) -> Verdict {
+        self.follow_events();
+        let is_in_memory = self.announced.get(id).is_some_and(|placement| *placement != Placement::Disk);
+        self.verdict(Request::Read { size: version.size(), is_in_memory })
+    }
+
+    /// The verdict on a request that is about to be made, which is counted in the coverage.
+    fn judge(&mut self, request: Request<'_>) -> Verdict {
+        self.follow_events();
+        let verdict = self.verdict(request);
+        let verdicts = match request {
+            Request::Put { .. } => &mut self.coverage.puts,
+            Request::Read { .. } | Request::Export { .. } => &mut self.coverage.reads,
+            Request::Reserve { .. } => &mut self.coverage.reservations,
+        };
+        verdicts.requests += 1;
+        verdicts.must_succeed += usize::from(verdict == Verdict::MustSucceed);
+        verdicts.must_succeed_when_full += usize::from(verdict == Verdict::MustSucceed && self.is_full);
+        verdict
+    }
+
+    fn verdict(&self, request: Request<'_>) -> Verdict {
+        if self.room.must_grant(request, &self.held()) { Verdict::MustSucceed } else { Verdict::MayBeRefused }
+    }
+
+    /// A binary search over the sizes up to the budget. It gives 0 if no size must succeed.
+    fn largest_that_must_succeed<'r>(&self, request: impl Fn(usize) -> Request<'r>) -> usize {
+        let sizes = (0..=self.room.limits.budget.ilog2()).rev().map(|bit| 1 << bit);
+        sizes.fold(0, |found, more| match self.verdict(request(found + more)) {
+            Verdict::MustSucceed => found + more,
+            Verdict::MayBeRefused => found,
+        })
+    }
+
+    fn held(&self) -> Held {
+        let read = self
+            .readers
+            .iter()
+            .map(|(reader, version)| (version.size(), reader.placement() == Some(Placement::Deserialized)));
+        let written = self.writer.iter().map(|(_, (_, level), version, _)| (version.size(), level.is_deserialized()));
+        Held {
+            blocks: read.chain(written).map(|(size, is_objects)| HeldBlock { size, is_objects }).collect(),
+            reserved_bytes: self.reservation.bytes(),
+            has_pending_faults: self.faults.load(SeqCst) != 0,
+        }
+    }
+
+    fn note(&mut self, id: BlockId, version: Version, outcome: Result<Stored, Error>, verdict: Verdict) {
         match outcome {
             Ok(Stored::Kept(_)) => _ = self.blocks.insert(id, version),
-            Ok(_) => assert!(version.origin == Origin::Recomputable && self.store.status(&id).is_none()),
-            Err(error) => self.excuse(&error),
+            Ok(Stored::NotKept(reason)) => {
+                assert!(version.origin == Origin::Recomputable && self.store.status(&id).is_none());
+                self.excuse(&reason, verdict);
+            }
+            Ok(other) => panic!("{other:?}"),
+            Err(error) => self.excuse(&error, verdict),
         }
     }
 
-    fn read_or_hold(&mut self, reader: Reader<'static, Items>, version: Version) {
-        if self.byte() % 4 == 1 && self.readers.len() < 4 {
-            self.readers.push((reader, version))
-        } else {
-            self.read(reader, version)
-        }
+    fn read_or_hold(&mut self, reader: Reader<'static, Items>, version: Version, holds: bool) {
+        if holds && self.readers.len() < 4 { self.readers.push((reader, version)) } else { self.read(reader, version) }
     }
 
     /// What is read before an error must be right too.
-    fn read(&self, reader: Reader<'_, Items>, version: Version) {
-        let mut expected = version.items();
+    fn read(&mut self, reader: Reader<'_, Items>, version: Version) {
+        let is_in_memory = reader.placement().is_some_and(|placement| placement != Placement::Disk);
+        let (verdict, mut expected) =
+            (self.judge(Request::Read { size: version.size(), is_in_memory }), version.items());
         match reader
             .for_each(|(number, bytes)| assert!(Some((number, bytes.to_vec())) == expected.next(), "wrong item"))
         {
             Ok(()) => assert!(expected.next().is_none(), "items are missing"),
-            Err(error) => self.excuse(&error),
+            Err(error) => self.excuse(&error, verdict),
         }
     }
 
-    fn excuse(&self, error: &Error) {
+    /// Panics unless the model knows a cause for the error.
+    #[track_caller]
+    fn excuse(&self, error: &Error, verdict: Verdict) {
         match error {
             Error::Io { .. } | Error::Damaged { .. } if self.is_harmed => {}
-            Error::OutOfMemory { .. } | Error::ItemTooLarge { .. } | Error::DiskQuota { .. } => {}
+            Error::DiskQuota { .. } if self.room.limits.quota != u64::MAX => {}
             Error::Level { level: StorageLevel::NONE, .. } => {}
+            Error::OutOfMemory { .. }
+            | Error::ItemTooLarge { .. }
+            | Error::NotWorthKeeping { .. }
+            | Error::ExecutionMemory { .. } => assert!(
+                verdict == Verdict::MayBeRefused,
+                "a request that fits was refused, {} bytes before the input's end: {error}\n{:?}\n{:?}\n{:?}",
+                self.input.len(),
+                self.room.limits,
+                self.held(),
+                self.store.stats(),
+            ),
             other => panic!("{other}"),
         }
     }
@@ -262,18 +464,32 @@ impl Machine<'_> {
         std::fs::write(file, bytes).unwrap();
     }
 
-    fn check(&mut self) {
-        self.store.check_invariants();
+    fn follow_events(&mut self) {
         for event in self.events.try_iter() {
             match event {
                 BlockEvent::Stored(id, status) | BlockEvent::Moved(id, status) => {
+                    // The model lacks a block only if a later event drops it, as `check` makes sure.
+                    self.room.update(&id, self.blocks.get(&id).map(|version| (&status, version.size())));
                     self.announced.insert(id, status.placement)
                 }
-                BlockEvent::Dropped(id) => self.announced.remove(&id),
+                BlockEvent::Dropped(id) => {
+                    self.room.update(&id, None);
+                    self.announced.remove(&id)
+                }
                 other => panic!("{other:?}"),
             };
         }
-        assert_eq!(self.announced.len(), self.store.stats().blocks);
+    }
+
+    fn check(&mut self) {
+        self.store.check_invariants();
+        self.follow_events();
+        let (stats, coverage) = (self.store.stats(), &mut *self.coverage);
+        assert_eq!((self.announced.len(), self.room.limits.budget), (stats.blocks, stats.budget_bytes));
+        self.is_full = stats.used_bytes > stats.budget_bytes / 4 * 3;
+        let on_disk = self.announced.values().filter(|placement| **placement == Placement::Disk).count();
+        coverage.most_blocks_on_disk = coverage.most_blocks_on_disk.max(on_disk);
+        coverage.most_blocks_in_memory = coverage.most_blocks_in_memory.max(stats.blocks - on_disk);
         for (id, placement) in &self.announced {
             let status = self.store.status(id).unwrap();
             assert_eq!((status.placement, status.items), (*placement, self.blocks[id].count.into()));
@@ -289,8 +505,9 @@ impl Machine<'_> {
         self.writer = None;
         self.readers.clear();
         self.reservation.shrink(usize::MAX);
-        (0..3).for_each(|dataset| _ = self.store.remove_dataset(&DatasetId::rdd(dataset)));
-        self.store.put(BlockId::rdd(0, 0), StorageLevel::DISK_ONLY, Origin::Irreplaceable, [1]).unwrap();
+        (0..DATASETS).for_each(|dataset| _ = self.store.remove_dataset(&DatasetId::rdd(dataset)));
+        let stored = self.store.put(BlockId::rdd(0, 0), StorageLevel::DISK_ONLY, Origin::Irreplaceable, [1]).unwrap();
+        assert_eq!(stored.placement(), Some(Placement::Disk));
         self.store.remove(&BlockId::rdd(0, 0));
         let stats = self.store.stats();
         assert_eq!(

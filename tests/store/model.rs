@@ -1,9 +1,11 @@
 //! Random operations against a model of what each block must hold.
 
 use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use offheap::{BlockId, BlockManager, Compression, Error, Eviction, Origin, StorageLevel};
 
+use crate::machine::{self, Coverage};
 use crate::support::*;
 
 /// Items of mixed sizes, all marked with their block's version.
@@ -75,11 +77,35 @@ fn blocks_hold_what_was_last_put_and_nothing_leaks() {
     }
 }
 
+/// Runs the machine on `len` random bytes for each seed. `scale` is the byte that says whether it has batches.
+fn run_seeds(seeds: std::ops::Range<u64>, len: usize, scale: u8) -> Coverage {
+    let mut coverage = Coverage::default();
+    let fails = |seed: &u64| {
+        let mut input = vec![0; len];
+        fastrand::Rng::with_seed(*seed).fill(&mut input);
+        input[1] = scale;
+        catch_unwind(AssertUnwindSafe(|| machine::run(&input, &mut coverage))).is_err()
+    };
+    let failed: Vec<_> = seeds.filter(fails).collect();
+    println!("{coverage:?}");
+    assert!(failed.is_empty(), "seeds {failed:?}");
+    // A model that excused every refusal would pass too.
+    for verdicts in [coverage.puts, coverage.reads, coverage.reservations] {
+        assert!(verdicts.must_succeed > verdicts.requests / 4, "{coverage:?}");
+    }
+    for verdicts in [coverage.puts, coverage.reads] {
+        assert!(verdicts.must_succeed_when_full > verdicts.requests / 50, "{coverage:?}");
+    }
+    coverage
+}
+
 #[test]
 fn a_store_under_faults_and_damage_follows_its_model() {
-    for seed in 0..150 {
-        let mut steps = [0; 400];
-        fastrand::Rng::with_seed(seed).fill(&mut steps);
-        assert!(std::panic::catch_unwind(|| crate::machine::run(&steps)).is_ok(), "seed {seed}");
-    }
+    run_seeds(0..150, 400, u8::MAX);
+}
+
+#[test]
+fn a_store_with_thousands_of_small_blocks_follows_its_model() {
+    let coverage = run_seeds(0..6, 300, 0);
+    assert!(coverage.most_blocks_in_memory > 2000 && coverage.most_blocks_on_disk > 1000, "{coverage:?}");
 }
