@@ -17,7 +17,13 @@ const IN_MEMORY: StorageLevel = StorageLevel::OFF_HEAP_ONLY;
 const LARGE: usize = 140_000;
 
 fn explore(test: impl Fn(&BlockManager) + Clone + Send + Sync + 'static) {
-    let schedules = std::env::var("OFFHEAP_SCHEDULES").map_or(500, |count| count.parse().unwrap());
+    explore_fewer(1, test);
+}
+
+/// For a slow test: it tries the usual number of schedules divided by `divisor`.
+fn explore_fewer(divisor: usize, test: impl Fn(&BlockManager) + Clone + Send + Sync + 'static) {
+    let schedules: usize = std::env::var("OFFHEAP_SCHEDULES").map_or(500, |count| count.parse().unwrap());
+    let schedules = schedules.div_ceil(divisor);
     let mut config = Config::new();
     config.stack_size = 1 << 20;
     let run = move || {
@@ -85,7 +91,8 @@ fn a_block_is_whole_or_gone_while_it_is_compressed() {
     explore(|store| {
         let (len, is_removed) = (LARGE / 2, AtomicUsize::new(0));
         let items = vec![[1; 1000]; len / 1000];
-        store.blocks(Bytes).put(id(0), StorageLevel::AUTO, Origin::Irreplaceable, items).unwrap();
+        let stored = store.blocks(Bytes).put(id(0), StorageLevel::AUTO, Origin::Irreplaceable, items).unwrap();
+        assert!(stored.placement().is_some());
         let find = || (0..2).for_each(|_| assert!(read(store, 0, len) == Some(1) || is_removed.load(SeqCst) == 1));
         let remove = || {
             find();
@@ -176,4 +183,77 @@ fn a_block_removed_while_it_is_computed_does_not_come_back() {
         at_once([&compute, &compute, &invalidate]);
         assert_ne!(read(store, 0, 10), Some(1));
     });
+}
+
+#[test]
+fn small_values_stay_whole_while_compaction_moves_them_and_their_records() {
+    // Five pages of records, so that removing half of them leaves whole pages to give back.
+    const COUNT: u32 = 320;
+    const LEN: usize = 330;
+    // It leaves a few pages spare, since a pin holds its value's page and its record's in place.
+    const NEW_LEN: usize = 120_000;
+    explore_fewer(5, |store| {
+        let (blocks, is_done) = (store.blocks(Bytes), AtomicUsize::new(0));
+        let small = |number| BlockId::rdd(0, number);
+        let keep = |id, bytes: &[u8]| {
+            let stored = blocks.put(id, IN_MEMORY, Origin::Irreplaceable, bytes.chunks(NEW_LEN / 8)).unwrap();
+            assert!(stored.placement().is_some());
+        };
+        let check = |number: u32| {
+            let reader = blocks.get(&small(number)).unwrap().expect("it was not removed");
+            let mut items = 0;
+            let check_item = |item: &[u8]| {
+                // Compaction may run while the value is borrowed.
+                shuttle::thread::sleep(Duration::ZERO);
+                assert!(item == [(number / 2) as u8; LEN]);
+                items += 1;
+            };
+            reader.for_each(check_item).unwrap();
+            assert_eq!(items, 1);
+        };
+        (0..COUNT).for_each(|number| keep(small(number), &[(number / 2) as u8; LEN]));
+        // No small value can be evicted and no page becomes empty, so only compaction can make room.
+        assert!(store.stats().used_bytes + NEW_LEN > store.stats().budget_bytes);
+        let survivors = (1..COUNT).step_by(2);
+        let find = || {
+            for number in survivors.clone().cycle().take_while(|_| is_done.load(SeqCst) == 0).take(4000) {
+                check(number);
+            }
+        };
+        let replace = || {
+            (0..COUNT).step_by(2).for_each(|number| assert!(store.remove(&small(number))));
+            keep(id(1), &vec![2; NEW_LEN]);
+            is_done.store(1, SeqCst);
+        };
+        at_once([&find, &replace]);
+        store.check_invariants();
+        assert_eq!(read(store, 1, NEW_LEN), Some(2));
+        survivors.for_each(|number| {
+            check(number);
+            store.remove(&small(number));
+        });
+    });
+}
+
+#[test]
+fn a_block_whose_pin_drops_as_eviction_reaches_it_can_be_evicted_afterwards() {
+    for len in [500, LARGE] {
+        explore(move |store| {
+            put(store, 0, IN_MEMORY, Origin::Recomputable, 1, len);
+            let pin = std::sync::Mutex::new(store.blocks(Bytes).get(&id(0)).unwrap());
+            let unpin = || {
+                let reader = pin.lock().unwrap().take().expect("it was kept");
+                shuttle::thread::sleep(Duration::ZERO);
+                assert_eq!(byte_of(reader, len), 1);
+            };
+            let evict = || match len {
+                LARGE => put(store, 1, IN_MEMORY, Origin::Recomputable, 2, LARGE),
+                _ => _ = store.reclaim(usize::MAX),
+            };
+            at_once([&unpin, &evict]);
+            store.check_invariants();
+            store.reclaim(usize::MAX);
+            assert_eq!(store.status(&id(0)), None);
+        });
+    }
 }
