@@ -20,6 +20,7 @@ pub(crate) struct Extension {
     pub(super) class: Option<Arc<Class>>,
 }
 
+#[cfg_attr(shuttle, expect(clippy::large_enum_variant, reason = "shuttle's locks are large"))]
 pub(crate) enum Body {
     Memory(MemoryCopy),
     Disk(Arc<DiskCopy>),

@@ -40,10 +40,12 @@ pub(super) struct Index {
     budget: Arc<Budget>,
     /// The ghosts that a partition has room for outside the budget.
     free_ghosts: usize,
-    /// Replaced tables that a hit may still be reading. The flag is raised once none can be.
-    retired: Lock<Vec<(Owned<Table>, Option<Arc<AtomicBool>>)>>,
+    retired: Lock<Vec<RetiredTable>>,
     has_retired: AtomicBool,
 }
+
+/// A replaced table that a hit may still be reading. The flag is raised once none can be.
+type RetiredTable = (Owned<Table>, Option<Arc<AtomicBool>>);
 
 struct Published {
     table: Atomic<Table>,

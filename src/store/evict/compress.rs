@@ -78,8 +78,10 @@ impl Storage {
         let (compression, started) =
             (self.compression_for(self.settings.memory_compression, plain.len()), Instant::now());
         let mut len = 0;
-        let Ok(packing) =
-            compression.pack_to::<Infallible>(plain, piece_len, workspace.bytes(), |bytes| Ok(len += bytes.len()));
+        let Ok(packing) = compression.pack_to::<Infallible>(plain, piece_len, workspace.bytes(), |bytes| {
+            len += bytes.len();
+            Ok(())
+        });
         if len > plain.len() / 8 * 7 {
             return Ok(None);
         }

@@ -114,7 +114,7 @@ impl Heap {
     }
 
     /// Every node, in no order.
-    pub(crate) fn iter<'a>(&self, nodes: &'a impl Nodes) -> impl Iterator<Item = u32> {
+    pub(crate) fn iter(&self, nodes: &impl Nodes) -> impl Iterator<Item = u32> {
         let mut unvisited = Vec::from_iter(self.first());
         std::iter::from_fn(move || {
             let number = unvisited.pop()?;

@@ -79,10 +79,12 @@ impl<C: Codec> Supply<'_, C> {
     }
 }
 
+type StoredChunk<'a> = (&'a [u8], Packing);
+
 /// The part of a copy in memory that has the item at `position`: its number, the number of the item after it, and
 /// its chunk unless it is objects.
 #[inline]
-fn part_at(pin: &Pin, position: u64) -> Option<(usize, u64, Option<(&[u8], Packing)>)> {
+fn part_at(pin: &Pin, position: u64) -> Option<(usize, u64, Option<StoredChunk<'_>>)> {
     match pin.view().value() {
         Value::Small(chunk) => {
             (position < chunk.items as u64).then_some((0, chunk.items as u64, Some((chunk.stored, chunk.packing))))

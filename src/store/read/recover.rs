@@ -43,10 +43,10 @@ pub(super) fn skip_delivered<C: Codec>(
         }
         fill.seal(plain, codec.shape(layout), 0);
         let is_same = file.copy.file.is_checksum_of(frame, |hasher| {
-            let Ok(_) = frame
-                .packing
-                .compression
-                .pack_to::<Infallible>(plain, piece_len, scratch, |stored| Ok(hasher.write(stored)));
+            let Ok(_) = frame.packing.compression.pack_to::<Infallible>(plain, piece_len, scratch, |stored| {
+                hasher.write(stored);
+                Ok(())
+            });
         });
         if !is_same {
             return Err(not_repeatable());

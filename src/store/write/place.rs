@@ -93,7 +93,10 @@ impl<C: Codec> Draft<C> {
             return Ok(());
         }
         match self.cache(unplaced, frames, oversized) {
-            Ok(part) => Ok(self.parts.push_back(part)),
+            Ok(part) => {
+                self.parts.push_back(part);
+                Ok(())
+            }
             Err(unplaced) => self.overflow(unplaced, oversized),
         }
     }
