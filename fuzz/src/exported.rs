@@ -22,7 +22,7 @@ pub fn export<C: Codec>(
     let store =
         small_store(*input.choose(&[Compression::None, Compression::None, Compression::Lz4, Compression::Zstd])?);
     let (blocks, id, mut bytes) = (store.blocks(codec).layout(crate::layout(input)?), BlockId::rdd(0, 0), Vec::new());
-    blocks.put(id.clone(), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, items).expect("they are few");
+    let _ = blocks.put(id.clone(), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, items).expect("they are few");
     assert!(blocks.export(&id, &mut bytes).expect("it is in memory"));
     Ok(bytes)
 }

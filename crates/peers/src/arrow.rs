@@ -31,7 +31,7 @@ pub fn convert<T: Table>(report: &mut Report<'_>, partitions: &[Vec<T>]) -> Resu
 
     let our_encode = || {
         for (number, batch) in batches.iter().enumerate() {
-            blocks.put(id(number), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, [ours.rows(batch)?])?;
+            let _ = blocks.put(id(number), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, [ours.rows(batch)?])?;
         }
         Ok(0)
     };

@@ -21,7 +21,7 @@ pub fn roomy_store() -> Result<BlockManager> {
 pub fn put<T: Table>(store: &BlockManager, partitions: &[Vec<T>]) -> Result<()> {
     let blocks = store.blocks(Records::<T>::new());
     for (number, rows) in (0..).zip(partitions) {
-        blocks.put(BlockId::rdd(0, number), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, rows)?;
+        let _ = blocks.put(BlockId::rdd(0, number), StorageLevel::OFF_HEAP_ONLY, Origin::Irreplaceable, rows)?;
     }
     Ok(())
 }

@@ -37,7 +37,7 @@ pub fn zipf(count: usize, keys: u32, seed: u64) -> Vec<u32> {
 }
 
 fn insert(store: &BlockManager, key: u32) -> Result<()> {
-    store.blocks(Bytes).put(
+    let _ = store.blocks(Bytes).put(
         BlockId::rdd(0, key),
         StorageLevel::OFF_HEAP_ONLY,
         Origin::Recomputable,
@@ -164,7 +164,7 @@ pub fn tail(report: &mut Report<'_>) -> Result<()> {
         let store =
             BlockManager::builder().memory(memory).eviction(Eviction::Lru).disk(folder.path(), u64::MAX).build()?;
         let put = |number| {
-            store.blocks(Bytes).put(
+            let _ = store.blocks(Bytes).put(
                 BlockId::task_result(number),
                 StorageLevel::OFF_HEAP,
                 Origin::Irreplaceable,

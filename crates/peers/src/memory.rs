@@ -80,7 +80,7 @@ pub fn peak_in_churn(budget: usize) -> Result<[f64; 2]> {
         for number in 0..3000 {
             let len = (100.0 * (bytes.len() as f64 / 100.0).powf(random.f64())) as usize;
             let items = bytes[..len].chunks(if random.bool() { len } else { 5000 });
-            store.blocks(Bytes).put(
+            let _ = store.blocks(Bytes).put(
                 BlockId::rdd(thread, number),
                 LEVELS[random.usize(..3)],
                 Origin::Recomputable,
