@@ -112,9 +112,15 @@ struct Machine<'a> {
     announced: HashMap<BlockId, Placement>,
 }
 
-/// The first byte chooses the store's settings. If the second is 0 to 7, the run has batches of small blocks.
+/// Whether the run has batches of small blocks. The input's second byte says so.
+pub fn has_batches(input: &[u8]) -> bool {
+    input.get(1).is_some_and(|&scale| scale < 8)
+}
+
+/// The first byte chooses the store's settings.
 pub fn run(input: &[u8], coverage: &mut Coverage) {
-    let &[settings, scale, ref input @ ..] = input else { return };
+    let has_batches = has_batches(input);
+    let &[settings, _, ref input @ ..] = input else { return };
     let (folder, faults) = (tempfile::tempdir().unwrap(), Arc::new(AtomicU32::new(0)));
     let (plan, settings) = (Arc::clone(&faults), usize::from(settings));
     let compression =
@@ -124,7 +130,6 @@ pub fn run(input: &[u8], coverage: &mut Coverage) {
         .recompute(|id| Duration::from_micros(if id.dataset() == Some(&DatasetId::rdd(0)) { 1 } else { 10_000 }))
         .disk_speed(1 << 28, 1 << 29)
         .codec_speed(1 << [36, 20][input.len() % 2], 1 << 36);
-    let has_batches = scale < 8;
     let (unit, quota) = if has_batches { (BUDGET_FOR_BATCHES, 8 << 20) } else { (BUDGET, 200_000) };
     let (budget, arena_limit) = (unit + unit * (settings & 1), [usize::MAX, unit][settings >> 1 & 1]);
     let (quota, spares_own_dataset) = ([u64::MAX, quota][settings >> 2 & 1], settings >> 3 & 1 == 0);
