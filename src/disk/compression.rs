@@ -138,6 +138,15 @@ impl Packing {
         Self { compression, piece_log: 0, plain_len: plain_len as u32 }
     }
 
+    pub(super) fn to_word(self) -> u64 {
+        u64::from(self.plain_len) | u64::from(self.piece_log) << 32 | (self.compression as u64) << 40
+    }
+
+    pub(super) fn from_word(word: u64) -> Self {
+        let compression = [Compression::None, Compression::Lz4, Compression::Zstd][(word >> 40) as usize];
+        Self { compression, piece_log: (word >> 32) as u8, plain_len: word as u32 }
+    }
+
     pub(crate) fn is_plain(self) -> bool {
         self.compression == Compression::None
     }

@@ -1,8 +1,9 @@
-//! One block on disk: its stored chunks end to end, and nothing else.
+//! One block on disk: its stored chunks end to end, and among them any index pages of a long one.
 //!
-//! Lengths and checksums stay in memory. So no byte of the file is believed before it is checked,
-//! and another block's file, however well formed, is damage like any other.
+//! Each checksum is in memory, or in an index page whose own checksum is. So no byte of the file is believed
+//! before it is checked, and another block's file, however well formed, is damage like any other.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::hash::Hasher;
 use std::io;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::directory::Directory;
+use super::frames::{self, FANOUT, Frame, Page};
 use super::{Disk, DiskError, IoFailure, Packing};
 
 /// File systems allocate in blocks, so the quota does too.
@@ -18,43 +20,32 @@ const DISK_BLOCK: u64 = 4096;
 /// A larger chunk is read or written in pieces, so that each is summed while it is in the processor's cache.
 const PIECE: usize = 256 << 10;
 
-/// One chunk of a file.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Frame {
-    offset: u64,
-    checksum: u64,
-    /// How many of the block's items lie in this frame and those before it.
-    pub(crate) end: u64,
-    stored_len: u32,
-    pub(crate) packing: Packing,
-}
-
-impl Frame {
-    pub(crate) fn stored_len(&self) -> usize {
-        self.stored_len as usize
-    }
-}
-
 /// A file that is deleted, and its quota refunded, when this is dropped.
 pub(crate) struct SpillFile {
     disk: Arc<Disk>,
     directory: Arc<Directory>,
     number: u64,
+    len: u64,
     charged: u64,
-    frames: Vec<Frame>,
+    entries: Vec<Frame>,
 }
 
 impl SpillFile {
-    pub(crate) fn frames(&self) -> &[Frame] {
-        &self.frames
+    /// The length of its list in memory.
+    pub(crate) fn entries(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(crate) fn chunks(&self) -> usize {
+        self.entries.iter().map(Frame::chunks).sum()
     }
 
     pub(crate) fn items(&self) -> u64 {
-        self.frames.last().map_or(0, |frame| frame.end)
+        self.entries.last().map_or(0, |frame| frame.end)
     }
 
     pub(crate) fn len(&self) -> u64 {
-        self.frames.last().map_or(0, |frame| frame.offset + u64::from(frame.stored_len))
+        self.len
     }
 
     /// The file's share of the quota.
@@ -78,7 +69,7 @@ impl SpillFile {
         if file.metadata()?.len() < self.len() {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the file has been cut short"));
         }
-        Ok(SpillReader(file))
+        Ok(SpillReader { handle: file, pages: RefCell::default() })
     }
 }
 
@@ -88,14 +79,39 @@ impl Drop for SpillFile {
     }
 }
 
-pub(crate) struct SpillReader(File);
+pub(crate) struct SpillReader {
+    handle: File,
+    /// For each height, the index page that was read last, and its offset.
+    pages: RefCell<Vec<Option<(u64, [Frame; FANOUT])>>>,
+}
 
 impl SpillReader {
+    /// The chunk that holds item `position`.
+    pub(crate) fn frame_at(&self, file: &SpillFile, position: u64) -> io::Result<Option<Frame>> {
+        let (mut found, mut pages) = (frames::entry_at(&file.entries, position), self.pages.borrow_mut());
+        while let Some(frame) = found.filter(|frame| frame.height > 0) {
+            let height = usize::from(frame.height);
+            if pages.len() < height {
+                pages.resize(height, None);
+            }
+            let (_, entries) = match &mut pages[height - 1] {
+                Some(page) if page.0 == frame.offset => *page,
+                other => {
+                    let mut page = Page::default();
+                    self.read(file, &frame, bytemuck::bytes_of_mut(&mut page))?;
+                    *other.insert((frame.offset, page.map(Frame::from_words)))
+                }
+            };
+            found = frames::entry_at(&entries, position);
+        }
+        Ok(found)
+    }
+
     /// Fills `stored`, which has the frame's stored length, and checks it.
     pub(crate) fn read(&self, file: &SpillFile, frame: &Frame, stored: &mut [u8]) -> io::Result<()> {
         let mut hasher = file.disk.hasher();
         for (piece, offset) in stored.chunks_mut(PIECE).zip((frame.offset..).step_by(PIECE)) {
-            file.disk.io.read(&self.0, piece, offset)?;
+            file.disk.io.read(&self.handle, piece, offset)?;
             hasher.write(piece);
         }
         if hasher.finish() != frame.checksum {
@@ -122,6 +138,15 @@ pub(crate) struct SpillWriter {
     /// `None` while the descriptor is given up.
     handle: Option<File>,
     file: SpillFile,
+    plain_bytes: usize,
+}
+
+/// Where a file ended at some time since it was last folded.
+#[derive(Clone, Copy)]
+pub(crate) struct Mark {
+    entries: usize,
+    len: u64,
+    plain_bytes: usize,
 }
 
 /// A chunk that is being written. If it is dropped, the file ends with the chunk before it.
@@ -134,7 +159,7 @@ pub(crate) struct FrameWriter<'a> {
 impl FrameWriter<'_> {
     /// After [`DiskError::Quota`] nothing has been written, and the call may be repeated.
     pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<(), DiskError> {
-        let SpillWriter { handle, file } = &mut *self.writer;
+        let SpillWriter { handle, file, .. } = &mut *self.writer;
         let end = file.len() + (self.len + bytes.len()) as u64;
         let charge = end.next_multiple_of(DISK_BLOCK).saturating_sub(file.charged);
         file.disk.quota.charge(charge).map_err(DiskError::Quota)?;
@@ -155,24 +180,52 @@ impl FrameWriter<'_> {
     pub(crate) fn finish(self, packing: Packing, items: usize) {
         let file = &mut self.writer.file;
         let (offset, end) = (file.len(), file.items() + items as u64);
-        file.frames.push(Frame { offset, checksum: self.hasher.finish(), end, stored_len: self.len as u32, packing });
+        let (checksum, stored_len) = (self.hasher.finish(), self.len as u32);
+        file.entries.push(Frame { offset, checksum, end, stored_len, height: 0, packing });
+        file.len += self.len as u64;
+        self.writer.plain_bytes += packing.plain_len();
     }
 }
 
 impl SpillWriter {
     pub(crate) fn create(disk: &Arc<Disk>) -> Result<Self, IoFailure> {
         let (directory, number, handle) = disk.create_file()?;
-        let file = SpillFile { disk: Arc::clone(disk), directory, number, charged: 0, frames: Vec::with_capacity(1) };
-        Ok(Self { handle: Some(handle), file })
+        let (disk, entries) = (Arc::clone(disk), Vec::with_capacity(1));
+        let file = SpillFile { disk, directory, number, len: 0, charged: 0, entries };
+        Ok(Self { handle: Some(handle), file, plain_bytes: 0 })
     }
 
     pub(crate) fn start_frame(&mut self) -> FrameWriter<'_> {
         FrameWriter { hasher: self.file.disk.hasher(), writer: self, len: 0 }
     }
 
-    /// Makes the file end after its first `frames` chunks.
-    pub(crate) fn truncate(&mut self, frames: usize) {
-        self.file.frames.truncate(frames);
+    pub(crate) fn mark(&self) -> Mark {
+        Mark { entries: self.file.entries(), len: self.file.len, plain_bytes: self.plain_bytes }
+    }
+
+    /// Makes the file end where it did at `mark`.
+    pub(crate) fn truncate(&mut self, mark: Mark) {
+        self.file.entries.truncate(mark.entries);
+        (self.file.len, self.plain_bytes) = (mark.len, mark.plain_bytes);
+    }
+
+    /// Moves most of the list of frames into the file. After a failure the file is whole, and the call may be repeated.
+    pub(crate) fn fold(&mut self) -> Result<(), DiskError> {
+        let mut entries = std::mem::take(&mut self.file.entries);
+        let folded = frames::fold(&mut entries, |page| {
+            let (offset, mut frame) = (self.file.len, self.start_frame());
+            frame.write(page)?;
+            let checksum = frame.hasher.finish();
+            self.file.len += page.len() as u64;
+            Ok((offset, checksum))
+        });
+        self.file.entries = entries;
+        folded
+    }
+
+    /// The length of its chunks when none is compressed.
+    pub(crate) fn plain_bytes(&self) -> usize {
+        self.plain_bytes
     }
 
     /// Gives up the descriptor until the next write.
@@ -186,7 +239,7 @@ impl SpillWriter {
 
     /// Nothing is synced: a spill file does not outlive its process.
     pub(crate) fn finish(mut self) -> SpillFile {
-        self.file.frames.shrink_to_fit();
+        self.file.entries.shrink_to_fit();
         self.file
     }
 }

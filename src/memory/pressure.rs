@@ -32,13 +32,14 @@ pub(crate) fn with_eviction<T>(
 
 /// Repeats `attempt` while it has hope, and for `patience` after it last had.
 ///
-/// There is hope when the shortfall is smaller than ever before, or when chunks in transit would cover it and
-/// are being released. Other threads' traffic alone is none, or a request that can never fit would wait for as
+/// There is hope when the shortfall is smaller than ever before, or when the bytes that are `coming_back` would cover
+/// it and memory is being released. Other threads' traffic alone is none, or a request that can never fit would wait for as
 /// long as the store is busy. It polls, so that dropping a pin has nobody to wake. It gives up in the end,
 /// because the caller itself may hold the pins that it is waiting for.
 pub(crate) fn wait_for<T>(
     budget: &Budget,
     patience: Duration,
+    coming_back: impl Fn() -> usize,
     mut attempt: impl FnMut() -> Result<T, Shortfall>,
 ) -> Option<T> {
     let started = Instant::now();
@@ -49,7 +50,7 @@ pub(crate) fn wait_for<T>(
             Err(shortfall) => shortfall.bytes,
         };
         // Taken now, so that what the attempt itself took and freed does not count.
-        let (releases, is_in_transit) = (budget.arena.releases(), missing <= budget.transit_bytes());
+        let (releases, is_in_transit) = (budget.arena.releases(), missing <= coming_back());
         crate::sync::thread::sleep(pause);
         pause = (pause * 2).min(Duration::from_millis(5));
         if missing < smallest || is_in_transit && budget.arena.releases() != releases {

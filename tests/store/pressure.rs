@@ -129,6 +129,55 @@ fn a_task_that_holds_all_it_may_can_still_spill() {
 }
 
 #[test]
+fn a_block_on_disk_may_have_more_chunks_than_the_budget_could_list() {
+    const ITEMS: i64 = 12_000;
+    for origin in [Origin::Irreplaceable, Origin::Recomputable] {
+        for has_full_task in [false, true] {
+            let (store, id) = (Fixture::new(MIB / 4), BlockId::rdd(0, 0));
+            let _reservation = has_full_task.then(|| reserve_everything(&store));
+            let stored = store.put(id.clone(), StorageLevel::DISK_ONLY, origin, items(ITEMS)).unwrap();
+            assert_eq!(stored.placement(), Some(Placement::Disk), "{origin:?}");
+            assert_items(store.read(id.clone()), ITEMS);
+            let mut reader = store.read(id);
+            for number in [ITEMS - 1, 0, 7777, 64, 63] {
+                reader.seek(number as u64);
+                assert_eq!(reader.next_chunk().unwrap().unwrap().get(0).unwrap().number(), number);
+            }
+            store.check_invariants();
+        }
+    }
+}
+
+#[test]
+fn a_read_of_a_very_long_file_goes_on_after_damage() {
+    const ITEMS: i64 = 3000;
+    let (store, id) = (Fixture::new(MIB / 4), BlockId::rdd(0, 0));
+    let reader = store.get_or_compute(id, StorageLevel::DISK_ONLY, || items(ITEMS)).unwrap();
+    let file = std::fs::File::options().write(true).open(&store.files()[0]).unwrap();
+    let middle = file.metadata().unwrap().len() / 2;
+    std::os::unix::fs::FileExt::write_all_at(&file, &[0xff; 8], middle).unwrap();
+    assert_items(reader, ITEMS);
+    assert_eq!(store.stats().damaged_reads, 1);
+}
+
+#[test]
+fn recomputable_blocks_are_evicted_behind_many_that_a_full_disk_cannot_take() {
+    let store = Fixture::with(BlockManager::builder().memory(4 * MIB).eviction(Eviction::Lru), 0);
+    let (blocks, value) = (store.blocks(Bytes), random_bytes(2000));
+    for number in 0..1000 {
+        let stored =
+            blocks.put(BlockId::shuffle(0, 0, number), StorageLevel::OFF_HEAP, Origin::Irreplaceable, [&value]);
+        assert_eq!(stored.unwrap().placement(), Some(Placement::OffHeap));
+    }
+    for number in 0..2000 {
+        assert_eq!(put_value(&store, BlockId::rdd(0, number), IN_MEMORY, &value), Some(Placement::OffHeap));
+    }
+    assert!(store.stats().evictions > 1000);
+    (0..1000).for_each(|number| assert!(read_bytes(&store, &BlockId::shuffle(0, 0, number)) == value));
+    store.check_invariants();
+}
+
+#[test]
 fn thousands_of_open_writers_with_little_data_all_succeed() {
     // A store of this size starts a block with a chunk of 16 KiB, and has no room to give each writer one.
     const WRITERS: u32 = 3000;

@@ -31,4 +31,4 @@ pub(crate) use record::{RecordId, RecordTable};
 pub(crate) use schemas::Schemas;
 pub(crate) use small::{SmallChunk, label_for};
 pub(crate) use state::{Flag, State};
-pub(crate) use view::{CopyView, RECORD_BYTES, Value};
+pub(crate) use view::{CopyView, RECORD_BYTES, Value, smallest_file_charge};

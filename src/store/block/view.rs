@@ -152,7 +152,7 @@ impl<'a> CopyView<'a> {
                     Extension::bytes_with(key_tail.len()) + copy.parts.len() * Part::BYTES + copy.bytes
                 }
                 Holder::Extension(Extension { body: Body::Disk(copy), key_tail, .. }) => {
-                    Extension::bytes_on_disk(key_tail.len(), copy.file.frames().len())
+                    Extension::bytes_on_disk(key_tail.len(), copy.file.entries())
                 }
             }
     }
@@ -169,7 +169,7 @@ impl<'a> CopyView<'a> {
     /// The memory that spilling it frees: what it takes now, less what describing its file would. For a value of
     /// a few hundred bytes that is nothing.
     pub(crate) fn gain_from_spilling(self) -> usize {
-        self.charged_bytes().saturating_sub(RECORD_BYTES + Extension::bytes_on_disk(self.key_tail().len(), 1))
+        self.charged_bytes().saturating_sub(smallest_file_charge(self.key_tail().len()))
     }
 
     /// The block as `AUTO` sees it: as it is in memory, or would be.
@@ -217,4 +217,9 @@ impl<'a> CopyView<'a> {
             (_, false) => Reason::Level,
         }
     }
+}
+
+/// What the budget is charged for a block of one chunk on disk, whose key has a tail of `tail_len` bytes.
+pub(crate) fn smallest_file_charge(tail_len: usize) -> usize {
+    RECORD_BYTES + Extension::bytes_on_disk(tail_len, 1)
 }

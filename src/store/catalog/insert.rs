@@ -13,8 +13,8 @@ use crate::store::types::{BlockEvent, BlockId, Counter, DatasetId, Origin, Place
 
 use super::claim::Claim;
 use super::index::Partition;
-use super::plan::Demand;
-use super::queues::Queue;
+use super::plan::Terms;
+use super::queues::{Queue, Spared};
 use super::shared::{Catalog, Locked};
 use super::system_heap::CLASS_BYTES;
 use super::victims::{self, NoVictim, Rule};
@@ -247,12 +247,13 @@ impl Locked<'_> {
             if has_many_holes || !self.may_evict_locally() {
                 return Err(NotLocally::NeedsEviction);
             }
-            let (_, id) = victims::choose(std::slice::from_mut(self), rule).map_err(|none| match none {
-                NoVictim::Outbid => NotLocally::Outbid,
-                NoVictim::NoneLeft => NotLocally::NeedsEviction,
-            })?;
+            let (_, id) = victims::choose(std::slice::from_mut(self), rule.bid, Spared::dataset(rule.protected))
+                .map_err(|none| match none {
+                    NoVictim::Outbid => NotLocally::Outbid,
+                    NoVictim::NoneLeft => NotLocally::NeedsEviction,
+                })?;
             let is_small = self.heap.record(id).state().has(Flag::Small);
-            if !is_small || self.step_and_gain(id, &Demand::default(), false, false).0 != Step::Leave {
+            if !is_small || self.step_and_gain(id, Terms::default()).0 != Step::Leave {
                 return Err(NotLocally::NeedsEviction);
             }
             self.evict(id, 0, Some(Counter::Eviction));
@@ -265,7 +266,7 @@ impl Locked<'_> {
     #[inline]
     fn prefetch_next_victim(&mut self, len: usize) {
         let shared = self.shared;
-        if let Some(next) = self.queues.first(&shared.records, Queue::Age, None) {
+        if let Some(next) = self.queues.first(&shared.records, Queue::Age, Spared::NONE) {
             shared.index.prefetch(self.heap.record(next).hash());
             self.heap.prefetch(next, len);
         }

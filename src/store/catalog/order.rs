@@ -2,10 +2,10 @@
 
 use crate::store::block::{CopyView, Flag, RecordId};
 use crate::store::policy::{Bid, Nodes, Resident, Step};
-use crate::store::types::{DatasetId, Origin};
+use crate::store::types::Origin;
 
 use super::index::Partition;
-use super::queues::Queue;
+use super::queues::{Queue, Spared};
 use super::shared::Locked;
 
 /// The queue that a record belongs in.
@@ -93,11 +93,11 @@ impl Locked<'_> {
 
     /// The first record of a queue that is not pinned. One that has been read since it was queued is queued again.
     #[inline]
-    pub(super) fn front(&mut self, queue: Queue, protected: Option<&DatasetId>) -> Option<RecordId> {
+    pub(super) fn front(&mut self, queue: Queue, spared: Spared<'_>) -> Option<RecordId> {
         // Hits go on meanwhile, and must not keep the search going for ever.
         let (records, mut requeues_left) = (&*self.shared.records, self.blocks);
         loop {
-            let id = self.queues.first(records, queue, protected)?;
+            let id = self.queues.first(records, queue, spared)?;
             let state = records.get(id.get()).state();
             if state.pins() > 0 {
                 self.park(id);
@@ -152,7 +152,7 @@ impl Locked<'_> {
     /// Lets the window adapt to a miss, and notes in the bid whether the new block joins it.
     pub(super) fn admit(&mut self, bid: &mut Bid) {
         let [oldest, least] =
-            [Queue::Window, Queue::Worth].map(|queue| self.front(queue, None).map(|id| self.resident(id)));
+            [Queue::Window, Queue::Worth].map(|queue| self.front(queue, Spared::NONE).map(|id| self.resident(id)));
         let share_of_budget = self.shared.budget.limit() / self.shared.shards_with_blocks().count().max(1);
         bid.joins_window = self.window.admits(*bid, oldest, least, share_of_budget);
         self.trim_window();
@@ -162,7 +162,7 @@ impl Locked<'_> {
     #[inline]
     pub(super) fn trim_window(&mut self) {
         while self.window.overflows_with(0.0)
-            && let Some(oldest) = self.front(Queue::Window, None)
+            && let Some(oldest) = self.front(Queue::Window, Spared::NONE)
         {
             self.requeue_with(oldest, &[(Flag::InWindow, false)]);
         }

@@ -5,13 +5,13 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::arena::Shortfall;
-use crate::store::block::{Extension, Flag, Pin, RECORD_BYTES, RecordId};
+use crate::store::block::{Flag, Pin, RecordId, smallest_file_charge};
 use crate::store::policy::{Nodes, Step};
 use crate::store::types::{Counter, DatasetId, Origin};
 use crate::sync::thread;
 
 use super::order::queue_for;
-use super::queues::Queue;
+use super::queues::{Queue, Spared};
 use super::shared::{AllLocked, Catalog, Locked, Shared};
 use super::threads::Local;
 use super::victims::{self, Pick, Rule};
@@ -32,9 +32,24 @@ pub(crate) struct Demand<'a> {
 /// After this many failed spills, a request stops trying to move irreplaceable blocks.
 const MAX_FAILED_SPILLS: u32 = 2;
 
+/// Once a plan has passed over this many irreplaceable blocks that cannot be spilled, it spares them all. A full disk
+/// would otherwise make each put walk past every one.
+const MAX_PASSED_OVER: usize = 64;
+
 /// Memory is given back in rounds of a quarter of the blocks, or this many. The index shrinks in between, and what
 /// that frees spares other blocks.
 const SMALLEST_ROUND: usize = 1024;
+
+/// What decides the fate of a plan's next victim.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Terms {
+    failed_spills: u32,
+    /// Only the arena's pages are of use, and not memory on the heap.
+    pages_only: bool,
+    /// Values are spilled even if describing their files takes as much memory as they did.
+    spills_tiny: bool,
+    spares_irreplaceable: bool,
+}
 
 /// What [`Catalog::take_victims`] did.
 #[derive(Default)]
@@ -71,15 +86,21 @@ impl Plan<'_, '_> {
         let is_out_of_balance = !shared.is_in_balance();
         let round = (self.shards.iter().map(|shard| shard.blocks).sum::<usize>() / 4).max(SMALLEST_ROUND);
         // A few tiny values keep a whole span, so moving them to files frees memory. For many it would cost memory.
-        let few = shared.sizes.span.saturating_sub(files) / (RECORD_BYTES + Extension::bytes_on_disk(0, 1));
-        let spills_tiny = |victims: usize| demand.takes_any_amount && victims < few;
-        let mut wanted = needed;
+        let few =
+            if demand.takes_any_amount { shared.sizes.span.saturating_sub(files) / smallest_file_charge(0) } else { 0 };
+        let mut terms =
+            Terms { failed_spills: demand.failed_spills, pages_only, spills_tiny: few > 0, ..Terms::default() };
+        let (mut wanted, mut passed_over) = (needed, 0);
         while freed < wanted
             && (victims.len() < round || !demand.takes_any_amount)
-            && let Some(pick @ (place, id)) =
-                self.next_for_memory(demand, files, pages_only, spills_tiny(victims.len()))
+            && let Some(pick @ (place, id)) = self.next_for_memory(demand, files, terms).or_else(|| {
+                // Some of those that were spared may have a file already, or compress, and it cannot do without them.
+                let is_worth_a_walk =
+                    freed < needed && demand.rule.is_needed && std::mem::take(&mut terms.spares_irreplaceable);
+                is_worth_a_walk.then(|| self.next_for_memory(demand, files, terms))?
+            })
         {
-            let (step, bytes) = self.shards[place].step_and_gain(id, demand, pages_only, spills_tiny(victims.len()));
+            let (step, bytes) = self.shards[place].step_and_gain(id, terms);
             let (shard, state) = (&self.shards[place], self.shards[place].heap.record(id).state());
             let is_tiny = state.has(Flag::Small) || state.has(Flag::OnDisk);
             if freed >= needed && !is_tiny {
@@ -92,6 +113,11 @@ impl Plan<'_, '_> {
             files = files.saturating_sub(if state.has(Flag::OnDisk) { bytes } else { 0 });
             victims.extend((bytes > 0).then_some((pick, step)));
             freed += bytes;
+            terms.spills_tiny = victims.len() < few;
+            if bytes == 0 && terms.failed_spills >= MAX_FAILED_SPILLS {
+                passed_over += 1;
+                terms.spares_irreplaceable |= passed_over == MAX_PASSED_OVER;
+            }
             self.hold(pick);
         }
         if freed >= needed || demand.takes_any_amount { victims } else { Vec::new() }
@@ -102,8 +128,7 @@ impl Plan<'_, '_> {
         &mut self,
         demand: &Demand<'_>,
         file_bookkeeping: usize,
-        pages_only: bool,
-        spills_tiny: bool,
+        Terms { pages_only, spills_tiny, spares_irreplaceable, .. }: Terms,
     ) -> Option<Pick> {
         let (rule, shards) = (&demand.rule, &mut *self.shards);
         let are_files_too_many = file_bookkeeping > shards[0].shared.most_file_bookkeeping();
@@ -113,11 +138,19 @@ impl Plan<'_, '_> {
             _ => true,
         };
         let file = |shards: &mut _, is_allowed: bool| {
-            (is_allowed && !pages_only).then(|| victims::first(shards, Queue::Files, rule.protected_files))?
+            (is_allowed && !pages_only)
+                .then(|| victims::first(shards, Queue::Files, Spared::dataset(rule.protected_files)))?
         };
         file(shards, are_files_too_many && !demand.takes_any_amount)
-            .or_else(|| victims::choose(shards, rule).ok())
-            .or_else(|| spills_tiny.then(|| victims::first(shards, Queue::Tiny, None))?)
+            .or_else(|| {
+                victims::choose(
+                    shards,
+                    rule.bid,
+                    Spared { dataset: rule.protected, irreplaceable: spares_irreplaceable },
+                )
+                .ok()
+            })
+            .or_else(|| spills_tiny.then(|| victims::first(shards, Queue::Tiny, Spared::NONE))?)
             .or_else(|| file(shards, rule.is_needed && is_worth_files))
     }
 
@@ -125,7 +158,7 @@ impl Plan<'_, '_> {
     fn for_disk(mut self, needed: u64, protected: Option<&DatasetId>) -> Vec<Pick> {
         let mut freed = 0;
         while freed < needed {
-            let Some(pick @ (place, id)) = victims::first(self.shards, Queue::Files, protected) else {
+            let Some(pick @ (place, id)) = victims::first(self.shards, Queue::Files, Spared::dataset(protected)) else {
                 return Vec::new();
             };
             freed += self.shards[place].heap.view(id).file().map_or(0, |copy| copy.file.charged());
@@ -151,17 +184,15 @@ impl Locked<'_> {
     pub(super) fn step_and_gain(
         &mut self,
         id: RecordId,
-        demand: &Demand<'_>,
-        pages_only: bool,
-        spills_tiny: bool,
+        Terms { failed_spills, pages_only, spills_tiny, .. }: Terms,
     ) -> (Step, usize) {
         let is_on_disk = self.heap.record(id).state().has(Flag::OnDisk);
         // After a failure the disk counts as full, or a block that could be compressed might choose it for ever.
-        let step = if is_on_disk { Step::Leave } else { self.next_step(id, demand.failed_spills > 0).0 };
+        let step = if is_on_disk { Step::Leave } else { self.next_step(id, failed_spills > 0).0 };
         let copy = self.heap.view(id);
         let all = || if pages_only { copy.page_bytes() } else { copy.charged_bytes() };
         match (step, copy.class.origin()) {
-            (Step::Spill, Origin::Irreplaceable) if demand.failed_spills >= MAX_FAILED_SPILLS => (step, 0),
+            (Step::Spill, Origin::Irreplaceable) if failed_spills >= MAX_FAILED_SPILLS => (step, 0),
             (Step::Spill, _) if spills_tiny || pages_only => (step, all()),
             (Step::Spill, Origin::Recomputable) if copy.gain_from_spilling() == 0 => (Step::Leave, all()),
             (Step::Spill, _) => (step, copy.gain_from_spilling()),
@@ -270,7 +301,7 @@ impl Catalog {
 impl Locked<'_> {
     /// Tells other shards how old the block is that this one would evict next.
     pub(super) fn publish_oldest(&mut self) {
-        let fronts = [Queue::Age, Queue::Worth].map(|queue| self.front(queue, None));
+        let fronts = [Queue::Age, Queue::Worth].map(|queue| self.front(queue, Spared::NONE));
         let oldest = fronts.into_iter().flatten().map(|id| self.heap.record(id).last_use()).min();
         self.hints().oldest.store(oldest.unwrap_or(u64::MAX), Relaxed);
     }

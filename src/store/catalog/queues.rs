@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::store::block::{Class, RecordId, RecordTable};
 use crate::store::policy::{Heap, Nodes};
-use crate::store::types::DatasetId;
+use crate::store::types::{DatasetId, Origin};
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub(super) enum Queue {
@@ -27,6 +27,27 @@ pub(super) enum Queue {
 }
 
 const QUEUES: usize = Queue::Aside as usize + 1;
+
+/// The classes that a search for a victim passes over, each in one step.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Spared<'a> {
+    pub(super) dataset: Option<&'a DatasetId>,
+    pub(super) irreplaceable: bool,
+}
+
+impl<'a> Spared<'a> {
+    pub(super) const NONE: Self = Self::dataset(None);
+
+    pub(super) const fn dataset(dataset: Option<&'a DatasetId>) -> Self {
+        Self { dataset, irreplaceable: false }
+    }
+
+    #[inline]
+    pub(super) fn includes(self, class: &Class) -> bool {
+        self.dataset.is_some() && class.dataset.as_ref() == self.dataset
+            || self.irreplaceable && class.origin() == Origin::Irreplaceable
+    }
+}
 
 struct Member {
     class: Arc<Class>,
@@ -129,18 +150,15 @@ impl Queues {
         Heap::renumber(&mut member(&mut self.members, class).heaps, records, old.get(), new.get());
     }
 
-    /// The record with the lowest key in the queues of this kind, leaving out one dataset's.
+    /// The record with the lowest key in the queues of this kind that is not spared.
     #[inline]
-    pub(super) fn first(
-        &mut self,
-        records: &RecordTable,
-        queue: Queue,
-        protected: Option<&DatasetId>,
-    ) -> Option<RecordId> {
+    pub(super) fn first(&mut self, records: &RecordTable, queue: Queue, spared: Spared<'_>) -> Option<RecordId> {
         match (self.fronts[queue as usize].len(), self.members.as_slice()) {
             (0, _) => None,
-            (_, [Some(only)]) if protected.is_none() => only.heaps[queue as usize].first().and_then(RecordId::new),
-            _ => self.first_of_several(records, queue, protected),
+            (_, [Some(only)]) if !spared.includes(&only.class) => {
+                only.heaps[queue as usize].first().and_then(RecordId::new)
+            }
+            _ => self.first_of_several(records, queue, spared),
         }
     }
 
@@ -149,15 +167,9 @@ impl Queues {
         !self.fronts[queue as usize].is_empty()
     }
 
-    fn first_of_several(
-        &mut self,
-        records: &RecordTable,
-        queue: Queue,
-        protected: Option<&DatasetId>,
-    ) -> Option<RecordId> {
+    fn first_of_several(&mut self, records: &RecordTable, queue: Queue, spared: Spared<'_>) -> Option<RecordId> {
         loop {
-            let is_open_to_eviction =
-                |&&(_, class): &&(u64, u32)| protected.is_none() || self.class(class).dataset.as_ref() != protected;
+            let is_open_to_eviction = |&&(_, class): &&(u64, u32)| !spared.includes(self.class(class));
             let mut fronts = self.fronts[queue as usize].iter().filter(is_open_to_eviction);
             let (&(_, class), runner_up) = (fronts.next()?, fronts.next().map(|&(key, _)| key));
             let first = member(&mut self.members, class).heaps[queue as usize].first();

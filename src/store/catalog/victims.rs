@@ -5,7 +5,7 @@ use crate::store::policy::{Bid, Choice, Nodes, Resident};
 use crate::store::types::DatasetId;
 
 use super::order::queue_for;
-use super::queues::Queue;
+use super::queues::{Queue, Spared};
 use super::shared::Locked;
 
 /// `AUTO`'s blocks are queued by worth, so a long-idle one is found by looking at this many in each shard.
@@ -41,12 +41,12 @@ pub(super) enum NoVictim {
 
 /// The first record of a kind of queue, over all of `shards`.
 #[inline(always)]
-pub(super) fn first(shards: &mut [Locked<'_>], queue: Queue, protected: Option<&DatasetId>) -> Option<Pick> {
+pub(super) fn first(shards: &mut [Locked<'_>], queue: Queue, spared: Spared<'_>) -> Option<Pick> {
     if let [only] = shards {
-        return only.queues.may_have(queue).then(|| only.front(queue, protected))?.map(|id| (0, id));
+        return only.queues.may_have(queue).then(|| only.front(queue, spared))?.map(|id| (0, id));
     }
     let fronts = shards.iter_mut().enumerate().filter_map(|(place, shard)| {
-        let id = shard.front(queue, protected)?;
+        let id = shard.front(queue, spared)?;
         Some((shard.heap.table().node(id.get()).key(), (place, id)))
     });
     fronts.min_by_key(|&(key, _)| key).map(|(_, pick)| pick)
@@ -54,22 +54,23 @@ pub(super) fn first(shards: &mut [Locked<'_>], queue: Queue, protected: Option<&
 
 /// Blocks go in LRU order, except that when an `AUTO` block's turn comes, its policy says which of them goes.
 #[inline]
-pub(super) fn choose(shards: &mut [Locked<'_>], rule: &Rule<'_>) -> Result<Pick, NoVictim> {
-    let named = first(shards, Queue::Age, rule.protected);
-    match [first(shards, Queue::Worth, rule.protected), first(shards, Queue::Window, rule.protected)] {
+pub(super) fn choose(shards: &mut [Locked<'_>], bid: Option<Bid>, spared: Spared<'_>) -> Result<Pick, NoVictim> {
+    let named = first(shards, Queue::Age, spared);
+    match [first(shards, Queue::Worth, spared), first(shards, Queue::Window, spared)] {
         [None, None] => named.ok_or(NoVictim::NoneLeft),
-        fronts => choose_with_auto(shards, rule, named, fronts),
+        fronts => choose_with_auto(shards, bid, spared, named, fronts),
     }
 }
 
 fn choose_with_auto(
     shards: &mut [Locked<'_>],
-    rule: &Rule<'_>,
+    bid: Option<Bid>,
+    spared: Spared<'_>,
     named: Option<Pick>,
     [least, oldest_new]: [Option<Pick>; 2],
 ) -> Result<Pick, NoVictim> {
-    let wants_idlest = named.is_some() || rule.bid.is_some_and(|bid| bid.gap.is_some());
-    let idlest = wants_idlest.then(|| idlest(shards, rule.protected)).flatten();
+    let wants_idlest = named.is_some() || bid.is_some_and(|bid| bid.gap.is_some());
+    let idlest = wants_idlest.then(|| idlest(shards, spared)).flatten();
     let last_use = |(place, id): Pick| shards[place].heap.record(id).last_use();
     let is_oldest =
         |named: &Pick| [least, oldest_new, idlest].into_iter().flatten().all(|auto| last_use(*named) <= last_use(auto));
@@ -77,10 +78,10 @@ fn choose_with_auto(
         return Ok(named);
     }
     let is_window_full =
-        rule.bid.zip(oldest_new).is_some_and(|(bid, (place, _))| shards[place].window.overflows_with(bid.bytes));
+        bid.zip(oldest_new).is_some_and(|(bid, (place, _))| shards[place].window.overflows_with(bid.bytes));
     let [its_least, its_oldest, its_idlest] =
         [least, oldest_new, idlest].map(|pick| pick.map(|(place, id)| shards[place].resident(id)));
-    let choice = match rule.bid {
+    let choice = match bid {
         Some(bid) => bid.choose(its_least, its_oldest, its_idlest, is_window_full).ok_or(NoVictim::Outbid)?,
         None => Resident::least_worthy(its_least, its_oldest),
     };
@@ -93,7 +94,7 @@ fn choose_with_auto(
 }
 
 /// Of a sample of the `AUTO` blocks that could be evicted, the one that was read longest ago.
-fn idlest(shards: &mut [Locked<'_>], protected: Option<&DatasetId>) -> Option<Pick> {
+fn idlest(shards: &mut [Locked<'_>], spared: Spared<'_>) -> Option<Pick> {
     let mut idlest: Option<(u64, Pick)> = None;
     for (place, shard) in shards.iter_mut().enumerate() {
         let mut left = SAMPLE;
@@ -102,7 +103,7 @@ fn idlest(shards: &mut [Locked<'_>], protected: Option<&DatasetId>) -> Option<Pi
                 && copy.state.pins() == 0
                 && copy.record.is_queued()
                 && matches!(queue_for(copy), Queue::Worth | Queue::Window)
-                && (protected.is_none() || copy.class.dataset.as_ref() != protected);
+                && !spared.includes(copy.class);
             if is_candidate && idlest.is_none_or(|(last_use, _)| copy.record.last_use() < last_use) {
                 idlest = Some((copy.record.last_use(), (place, id)));
             }

@@ -111,7 +111,13 @@ impl Storage {
         if may_fail {
             return self.allocate_if_possible(rule, attempt).ok();
         }
-        memory::wait_for(&self.budget, self.settings.memory_wait, || self.with_room(rule, &mut attempt))
+        let coming_back = || self.bytes_coming_back();
+        memory::wait_for(&self.budget, self.settings.memory_wait, coming_back, || self.with_room(rule, &mut attempt))
+    }
+
+    /// The memory in transit that waiting may free, which leaves out the open chunks of idle writers.
+    fn bytes_coming_back(&self) -> usize {
+        self.budget.transit_bytes().saturating_sub(self.writers.held_bytes())
     }
 
     fn waiting_for_transit<T>(
@@ -124,7 +130,7 @@ impl Storage {
         loop {
             match self.with_room(rule, &mut attempt) {
                 Err(shortfall)
-                    if shortfall.bytes + self.writers.held_bytes() <= self.budget.transit_bytes()
+                    if shortfall.bytes <= self.bytes_coming_back()
                         && started.get_or_insert_with(Instant::now).elapsed() < longest =>
                 {
                     crate::sync::thread::sleep(POLL);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::arena::{ALIGNMENT, Loan};
 use crate::codec::objects::AnySegment;
-use crate::disk::{Compression, DiskError, Packing, SpillFile, SpillWriter, packed_bound};
+use crate::disk::{Compression, DiskError, Mark, Packing, SpillFile, SpillWriter, packed_bound};
 use crate::row::Layout;
 use crate::row::table::{self, ChunkBuilder, ChunkCursor, Shape, SpaceNeeded};
 use crate::store::block::{Data, DiskCopy, Extension, Key, Part, SmallChunk};
@@ -37,15 +37,15 @@ pub(crate) struct Spill {
     time: Duration,
 }
 
-/// Cuts a file back to this many chunks, also when encoding an object panics.
+/// Cuts a file back to a mark, also when encoding an object panics.
 struct Undo<'a> {
     spill: &'a mut Spill,
-    frames: usize,
+    mark: Mark,
 }
 
 impl Drop for Undo<'_> {
     fn drop(&mut self) {
-        self.spill.writer.truncate(self.frames);
+        self.spill.writer.truncate(self.mark);
     }
 }
 
@@ -70,9 +70,9 @@ impl Spill {
         parts: impl IntoIterator<Item = &'a Part>,
         layout: Layout,
     ) -> Result<(), Error> {
-        let mut undo = Undo { frames: self.file().frames().len(), spill: self };
+        let mut undo = Undo { mark: self.writer.mark(), spill: self };
         parts.into_iter().try_for_each(|part| undo.spill.write_part(storage, part, layout))?;
-        undo.frames = undo.spill.file().frames().len();
+        undo.mark = undo.spill.writer.mark();
         Ok(())
     }
 
@@ -159,24 +159,27 @@ impl Spill {
         self.write_frame(storage, items, |sink| compression.pack_to(plain, storage.budget.chunk, scratch, sink))
     }
 
-    /// At the quota, it deletes other blocks' files. If it fails, the chunks before this one are still whole.
+    /// If it fails, the chunks before this one are still whole.
     fn write_frame(
         &mut self,
         storage: &Storage,
         items: usize,
         write: impl FnOnce(Sink<'_>) -> Result<Packing, Error>,
     ) -> Result<(), Error> {
-        let (protected, mut frame) =
-            (storage.settings.protected_on_disk(&self.id, self.origin), self.writer.start_frame());
-        let packing = write(&mut |bytes| loop {
-            match frame.write(bytes) {
-                Err(DiskError::Quota(needed)) if storage.catalog.evict_files(needed, protected) => {}
-                written => return written.map_err(|error| failure(storage, &self.id, error)),
-            }
-        })?;
+        let mut frame = self.writer.start_frame();
+        let packing = write(&mut |bytes| within_quota(storage, &self.id, self.origin, || frame.write(bytes)))?;
         frame.finish(packing, items);
         storage.meters.note_disk_health(false);
         Ok(())
+    }
+
+    /// Moves most of the list of frames from memory into the file.
+    pub(crate) fn fold(&mut self, storage: &Storage) -> Result<(), Error> {
+        within_quota(storage, &self.id, self.origin, || self.writer.fold())
+    }
+
+    pub(crate) fn plain_bytes(&self) -> usize {
+        self.writer.plain_bytes()
     }
 
     pub(crate) fn file(&self) -> &SpillFile {
@@ -190,11 +193,27 @@ impl Spill {
 
     /// The heap memory that the finished file of the block `key` takes.
     pub(crate) fn bytes_to_describe(&self, key: &Key<'_>) -> usize {
-        Extension::bytes_on_disk(key.tail().len(), self.file().frames().len())
+        Extension::bytes_on_disk(key.tail().len(), self.file().entries())
     }
 
     pub(crate) fn finish(self, charge: Loan) -> Arc<DiskCopy> {
         DiskCopy::new(self.writer.finish(), self.time, charge)
+    }
+}
+
+/// Repeats a write for the block `id` while deleting other blocks' files makes room for it in the quota.
+fn within_quota(
+    storage: &Storage,
+    id: &BlockId,
+    origin: Origin,
+    mut write: impl FnMut() -> Result<(), DiskError>,
+) -> Result<(), Error> {
+    let protected = storage.settings.protected_on_disk(id, origin);
+    loop {
+        match write() {
+            Err(DiskError::Quota(needed)) if storage.catalog.evict_files(needed, protected) => {}
+            written => return written.map_err(|error| failure(storage, id, error)),
+        }
     }
 }
 

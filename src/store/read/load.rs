@@ -27,6 +27,8 @@ pub(super) fn unpack(
     Ok(plain)
 }
 
+type LoadedChunk = (InTransit<Buffer>, u64);
+
 /// A block's file, open for reading.
 pub(super) struct OpenFile {
     reader: SpillReader,
@@ -51,9 +53,24 @@ impl OpenFile {
     }
 
     /// The frame that holds item `position`.
-    pub(super) fn frame_at(&self, position: u64) -> Option<Frame> {
-        let frames = self.copy.file.frames();
-        frames.get(frames.partition_point(|frame| frame.end <= position)).copied()
+    pub(super) fn frame_at(&self, storage: &Storage, id: &BlockId, position: u64) -> Result<Option<Frame>, Error> {
+        self.reader.frame_at(&self.copy.file, position).map_err(|cause| self.fail(storage, id, cause))
+    }
+
+    /// The plain chunk that holds item `position`, and the number of the item after it. The inner error is the file's,
+    /// and the outer one is for lack of room.
+    pub(super) fn chunk_at(
+        &self,
+        storage: &Storage,
+        id: &BlockId,
+        position: u64,
+    ) -> Result<Result<Option<LoadedChunk>, Error>, Error> {
+        let frame = match self.frame_at(storage, id, position) {
+            Ok(Some(frame)) => frame,
+            none => return Ok(none.map(|_| None)),
+        };
+        let mut buffer = storage.read_buffer(id, Self::room_for(&frame))?;
+        Ok(self.read_plain(storage, id, &frame, &mut buffer).map(|()| Some((buffer, frame.end))))
     }
 
     /// The buffer that [`OpenFile::read_plain`] takes.
@@ -92,7 +109,7 @@ impl OpenFile {
 
     fn fail(&self, storage: &Storage, id: &BlockId, cause: io::Error) -> Error {
         let (error, was_forgotten) = unreadable(storage, id, (&self.copy, self.pin.as_ref()), cause);
-        self.was_forgotten.set(was_forgotten);
+        self.was_forgotten.set(self.was_forgotten.get() || was_forgotten);
         error
     }
 }

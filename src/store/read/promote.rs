@@ -34,16 +34,16 @@ pub(super) fn promote<C: Codec>(
         return Ok(None);
     };
     let _promotion = Promotion(&file.copy);
-    let (storage, level, frames) = (target.storage, pin.class().level, file.copy.file.frames());
+    let (storage, level) = (target.storage, pin.class().level);
     let mut draft = Draft::new(target, id, level, Origin::Recomputable, Role::Promotion(bid));
     let facts = pin.view().facts();
     let spare = if facts.largest_chunk > storage.budget.chunk { storage.streaming_room(id) } else { 0 };
-    let bytes = facts.memory_bytes.saturating_add(frames.len() * Part::BYTES + RECORD_BYTES + spare);
+    let bytes = facts.memory_bytes.saturating_add(file.copy.file.chunks() * Part::BYTES + RECORD_BYTES + spare);
     if !storage.could_cache(draft.rule(id), bytes, !draft.takes_objects()) {
         return Ok(None);
     }
     let (as_stored, mut start) = (storage.settings.packs_in_memory(level), 0);
-    for frame in frames {
+    while let Some(frame) = &file.frame_at(storage, id, start)? {
         let room = if as_stored { frame.stored_len() } else { OpenFile::room_for(frame) };
         let Some(mut buffer) = draft.with_room(|| storage.budget.transit_buffer(room)) else { return Ok(None) };
         let packing = if as_stored {

@@ -242,19 +242,19 @@ impl<'p, C: Codec> Reader<'p, C> {
                 Some((index, end, _)) => (Holder::Shared(pin.clone(), index), end),
                 None => return Ok(None),
             },
-            Other::Disk(read) => {
-                let Some(frame) = read.file.frame_at(position) else { return Ok(None) };
-                let mut buffer = read.storage.read_buffer(&read.id, OpenFile::room_for(&frame))?;
-                if let Err(error) = read.file.read_plain(&read.storage, &read.id, &frame, &mut buffer) {
-                    drop(buffer);
+            Other::Disk(read) => match read.file.chunk_at(&read.storage, &read.id, position)? {
+                Ok(Some((buffer, end))) => {
+                    read.delivered = read.delivered.max(end);
+                    (Holder::Loaded(buffer), end)
+                }
+                Ok(None) => return Ok(None),
+                Err(error) => {
                     let recovery = read.recovery.take().ok_or(error)?;
                     *self = recovery.resume(read, &self.codec, self.layout)?;
                     self.position = position;
                     return self.next_chunk();
                 }
-                read.delivered = read.delivered.max(frame.end);
-                (Holder::Loaded(buffer), frame.end)
-            }
+            },
             Other::Stream(read) => {
                 let first = read.passed - read.returned.as_ref().map_or(0, |chunk| chunk.len() as u64);
                 if position < first {

@@ -25,7 +25,8 @@ pub(super) fn skip_delivered<C: Codec>(
     let FileRead { storage, id, file, delivered, .. } = old;
     let not_repeatable = || Error::NotRepeatable { block: id.clone(), delivered: *delivered };
     let (mut start, piece_len) = (0, storage.budget.chunk);
-    for frame in file.copy.file.frames().iter().take_while(|frame| frame.end <= *delivered) {
+    while start < *delivered {
+        let frame = &file.frame_at(storage, id, start)?.expect("it has been delivered");
         let (len, items) = (frame.packing.plain_len(), (frame.end - start) as usize);
         let mut buffer = storage
             .read_buffer(id, len + if frame.packing.is_plain() { 0 } else { packed_bound(len.min(piece_len)) })?;

@@ -84,11 +84,9 @@ impl<'p, C: Codec> Stream<'p, C> {
     fn advance(&mut self, position: u64) -> Result<Option<(Holder, u64)>, Error> {
         let (storage, id) = (Arc::clone(&self.storage), self.id().clone());
         if let Some(file) = &self.written
-            && let Some(frame) = file.frame_at(position)
+            && let Some((buffer, end)) = file.chunk_at(&storage, &id, position)??
         {
-            let mut buffer = storage.read_buffer(&id, OpenFile::room_for(&frame))?;
-            file.read_plain(&storage, &id, &frame, &mut buffer)?;
-            return Ok(Some((Holder::Loaded(buffer), frame.end)));
+            return Ok(Some((Holder::Loaded(buffer), end)));
         }
         self.written = None;
         let (mut part, mark) = loop {

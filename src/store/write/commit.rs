@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use crate::arena::{Loan, Shortfall};
 use crate::codec::{Codec, Kind};
-use crate::disk::{Packing, SpillFile};
+use crate::disk::Packing;
 use crate::memory::Purpose;
 use crate::row::table::{self, ChunkBuilder, ChunkCursor, HEADER};
 use crate::store::block::{Body, Data, Extension, Facts, Key, MemoryCopy, Pin, SmallChunk, label_for};
 use crate::store::catalog::{Claim, Demand, Inserted, NewCopy, NewValue};
+use crate::store::evict::Spill;
 use crate::store::types::{Error, Placement};
 
 use super::chunker::{UnplacedData, UnplacedPart};
@@ -156,7 +157,7 @@ impl<C: Codec> Draft<C> {
     fn finish_file(&mut self, key: &Key<'_>) -> Result<Box<Extension>, Error> {
         self.move_to_disk()?;
         let File::Open(spill) = &self.file else { unreachable!("it has moved to disk") };
-        let (bytes, facts) = (spill.bytes_to_describe(key), self.facts(self.size_in_memory(spill.file())));
+        let (bytes, facts) = (spill.bytes_to_describe(key), self.facts(self.size_in_memory(spill)));
         if let unpaid @ 1.. = bytes.saturating_sub(self.frames_charge.bytes()) {
             let loan = self
                 .storage
@@ -174,11 +175,11 @@ impl<C: Codec> Draft<C> {
     }
 
     /// What a block that went straight to disk would take in memory. For objects it is an estimate.
-    fn size_in_memory(&self, file: &SpillFile) -> usize {
+    fn size_in_memory(&self, spill: &Spill) -> usize {
         match self.objects_seen {
-            (bytes, count @ 1..) => bytes.div_ceil(count).saturating_mul(file.items() as usize),
-            _ if self.storage.settings.packs_in_memory(self.level) => file.len() as usize,
-            _ => file.frames().iter().map(|frame| frame.packing.plain_len()).sum(),
+            (bytes, count @ 1..) => bytes.div_ceil(count).saturating_mul(spill.file().items() as usize),
+            _ if self.storage.settings.packs_in_memory(self.level) => spill.file().len() as usize,
+            _ => spill.plain_bytes(),
         }
     }
 }

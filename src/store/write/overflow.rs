@@ -5,7 +5,7 @@ use crate::memory::Purpose;
 use crate::row::table::HEADER;
 use crate::store::block::DiskCopy;
 use crate::store::evict::Spill;
-use crate::store::types::Error;
+use crate::store::types::{Error, Origin};
 
 use super::chunker::{UnplacedPart, Want};
 use super::draft::{Draft, File, Role};
@@ -80,7 +80,7 @@ impl<C: Codec> Draft<C> {
         }
         self.has_flush_failed = self.write_parts().is_err();
         self.open.hold(self.chunker.open_chunk_bytes());
-        if self.has_flush_failed && matches!(&self.file, File::Open(spill) if spill.file().frames().is_empty()) {
+        if self.has_flush_failed && matches!(&self.file, File::Open(spill) if spill.file().items() == 0) {
             self.file = File::None;
         }
         if matches!(self.file, File::None) {
@@ -126,24 +126,49 @@ impl<C: Codec> Draft<C> {
         let File::Open(spill) = &mut self.file else { unreachable!("a draft ends when its file is finished") };
         spill.write_parts(storage, &self.parts, self.chunker.layout)?;
         self.parts.clear();
-        if self.open.count() > MOST_OPEN_FILES {
+        // A read that meets damage needs the list to go on, so a recomputable block keeps it in memory if it can.
+        let list_bytes = spill.file().entries() * DiskCopy::BYTES_PER_FRAME;
+        if self.origin == Origin::Irreplaceable || list_bytes > storage.budget.limit() / 16 {
+            self.fold_frames();
+        }
+        self.close_file_among_many();
+        Ok(())
+    }
+
+    /// If it fails, the list stays in memory and is paid for like any other.
+    fn fold_frames(&mut self) {
+        if let File::Open(spill) = &mut self.file {
+            let _ = spill.fold(&self.storage);
+        }
+    }
+
+    fn close_file_among_many(&mut self) {
+        if let File::Open(spill) = &mut self.file
+            && self.open.count() > MOST_OPEN_FILES
+        {
             spill.close();
         }
-        Ok(())
     }
 
     /// For the frames that the file has, and `more`.
     fn pay_for_frames(&mut self, more: usize) -> Result<(), Error> {
-        if let unpaid @ 1.. = self.unpaid_frame_bytes(more) {
-            let pay = || self.storage.budget.loan(Purpose::Bookkeeping, unpaid);
-            let loan = self.storage.allocate_bookkeeping(&self.chunker.id, self.origin, pay)?;
-            self.frames_charge.merge(loan);
-        }
-        Ok(())
+        let pay = |draft: &mut Self| {
+            if let unpaid @ 1.. = draft.unpaid_frame_bytes(more) {
+                let lend = || draft.storage.budget.loan(Purpose::Bookkeeping, unpaid);
+                let loan = draft.storage.allocate_bookkeeping(&draft.chunker.id, draft.origin, lend)?;
+                draft.frames_charge.merge(loan);
+            }
+            Ok(())
+        };
+        pay(self).or_else(|error| {
+            self.fold_frames();
+            self.close_file_among_many();
+            if self.unpaid_frame_bytes(more) == 0 { Ok(()) } else { Err(error) }
+        })
     }
 
     fn unpaid_frame_bytes(&self, more: usize) -> usize {
-        let frames = if let File::Open(spill) = &self.file { spill.file().frames().len() } else { 0 };
+        let frames = if let File::Open(spill) = &self.file { spill.file().entries() } else { 0 };
         ((frames + more) * DiskCopy::BYTES_PER_FRAME).saturating_sub(self.frames_charge.bytes())
     }
 }
