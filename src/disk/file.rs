@@ -79,10 +79,13 @@ impl Drop for SpillFile {
     }
 }
 
+/// An index page's offset, and its entries.
+type LoadedPage = (u64, [Frame; FANOUT]);
+
 pub(crate) struct SpillReader {
     handle: File,
-    /// For each height, the index page that was read last, and its offset.
-    pages: RefCell<Vec<Option<(u64, [Frame; FANOUT])>>>,
+    /// For each height, the index page that was read last.
+    pages: RefCell<Vec<Option<LoadedPage>>>,
 }
 
 impl SpillReader {

@@ -178,6 +178,24 @@ fn recomputable_blocks_are_evicted_behind_many_that_a_full_disk_cannot_take() {
 }
 
 #[test]
+fn an_irreplaceable_put_takes_the_room_of_a_promoted_block_behind_many_that_cannot_spill() {
+    let store = Fixture::with(BlockManager::builder().memory(4 * MIB).eviction(Eviction::Lru), MIB as u64);
+    let (blocks, id) = (store.blocks(Bytes), |number| BlockId::shuffle(0, 0, number));
+    let put = |id, level, len| blocks.put(id, level, Origin::Irreplaceable, [random_bytes(len)]);
+    let promoted = BlockId::key("promoted");
+    {
+        let _reservation = reserve_everything(&store);
+        let stored = blocks.put(promoted.clone(), StorageLevel::OFF_HEAP, Origin::Irreplaceable, vec![[1; 1000]; 1020]);
+        assert_eq!(stored.unwrap().placement(), Some(Placement::Disk));
+    }
+    (0..500).for_each(|number| assert!(put(id(number), StorageLevel::OFF_HEAP, 4000).is_ok()));
+    read_bytes(&store, &promoted);
+    assert_eq!(store.placement(promoted.clone()), Some(Placement::OffHeap));
+    (500..850).for_each(|number| assert!(put(id(number), StorageLevel::OFF_HEAP, 4000).is_ok(), "{number}"));
+    assert_eq!(store.placement(promoted), Some(Placement::Disk));
+}
+
+#[test]
 fn thousands_of_open_writers_with_little_data_all_succeed() {
     // A store of this size starts a block with a chunk of 16 KiB, and has no room to give each writer one.
     const WRITERS: u32 = 3000;
@@ -415,7 +433,9 @@ fn a_small_block_costs_at_most_128_bytes_over_its_value() {
 #[test]
 fn a_removed_blocks_room_is_free_at_once_while_other_threads_read() {
     // A put may not wait, so room that comes back late makes it fail.
-    let store = BlockManager::builder().memory(2 * MIB).memory_wait(Duration::ZERO).build().unwrap();
+    let builder = BlockManager::builder().memory(2 * MIB).memory_wait(Duration::ZERO);
+    // Stated costs seed the hash. The index shares pages with the values, so its layout decides the last few places.
+    let store = builder.costs(offheap::Costs::measured().recompute(|_| Duration::ZERO)).build().unwrap();
     let (blocks, id) = (store.blocks(Bytes), |number| BlockId::rdd(0, number));
     let put = |number| blocks.put(id(number), IN_MEMORY, Origin::Irreplaceable, [[3; 240]]);
     let capacity = (0..).take_while(|&number| put(number).is_ok()).count() as u32;

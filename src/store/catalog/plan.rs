@@ -93,12 +93,7 @@ impl Plan<'_, '_> {
         let (mut wanted, mut passed_over) = (needed, 0);
         while freed < wanted
             && (victims.len() < round || !demand.takes_any_amount)
-            && let Some(pick @ (place, id)) = self.next_for_memory(demand, files, terms).or_else(|| {
-                // Some of those that were spared may have a file already, or compress, and it cannot do without them.
-                let is_worth_a_walk =
-                    freed < needed && demand.rule.is_needed && std::mem::take(&mut terms.spares_irreplaceable);
-                is_worth_a_walk.then(|| self.next_for_memory(demand, files, terms))?
-            })
+            && let Some(pick @ (place, id)) = self.next_for_memory(demand, files, terms, freed < needed)
         {
             let (step, bytes) = self.shards[place].step_and_gain(id, terms);
             let (shard, state) = (&self.shards[place], self.shards[place].heap.record(id).state());
@@ -129,6 +124,7 @@ impl Plan<'_, '_> {
         demand: &Demand<'_>,
         file_bookkeeping: usize,
         Terms { pages_only, spills_tiny, spares_irreplaceable, .. }: Terms,
+        is_short: bool,
     ) -> Option<Pick> {
         let (rule, shards) = (&demand.rule, &mut *self.shards);
         let are_files_too_many = file_bookkeeping > shards[0].shared.most_file_bookkeeping();
@@ -149,6 +145,11 @@ impl Plan<'_, '_> {
                     Spared { dataset: rule.protected, irreplaceable: spares_irreplaceable },
                 )
                 .ok()
+            })
+            .or_else(|| {
+                // Some of the spared blocks may have a file already, or compress.
+                let needs_them = spares_irreplaceable && is_short && (rule.is_needed || rule.is_for_irreplaceable);
+                needs_them.then(|| victims::choose(shards, rule.bid, Spared::dataset(rule.protected)).ok())?
             })
             .or_else(|| spills_tiny.then(|| victims::first(shards, Queue::Tiny, Spared::NONE))?)
             .or_else(|| file(shards, rule.is_needed && is_worth_files))

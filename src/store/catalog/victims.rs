@@ -23,11 +23,14 @@ pub(crate) struct Rule<'a> {
     /// Failing would be an error for the caller. So in the end files may be deleted for the memory that describes
     /// them, and all small values may be moved to close the holes among them.
     pub(crate) is_needed: bool,
+    /// The block may go to disk if this fails, but its put fails if the disk is full.
+    pub(crate) is_for_irreplaceable: bool,
 }
 
 impl Rule<'_> {
     /// For a request that must succeed if it can, and that protects no dataset.
-    pub(crate) const ANY: Self = Self { protected: None, protected_files: None, bid: None, is_needed: true };
+    pub(crate) const ANY: Self =
+        Self { protected: None, protected_files: None, bid: None, is_needed: true, is_for_irreplaceable: false };
 }
 
 /// A record, and the place of its shard among those that are locked.

@@ -137,8 +137,12 @@ impl<C: Codec> Draft<C> {
 
     /// If it fails, the list stays in memory and is paid for like any other.
     fn fold_frames(&mut self) {
-        if let File::Open(spill) = &mut self.file {
-            let _ = spill.fold(&self.storage);
+        let File::Open(spill) = &mut self.file else { return };
+        let _ = spill.fold(&self.storage);
+        // Room for twice the list is kept, so that a list which grows and folds by turns seldom has to ask for more.
+        let kept = 2 * (spill.file().entries() + 8) * DiskCopy::BYTES_PER_FRAME;
+        if self.parts.is_empty() && self.frames_charge.bytes() > kept {
+            self.frames_charge = self.frames_charge.split(kept);
         }
     }
 
@@ -161,9 +165,10 @@ impl<C: Codec> Draft<C> {
             Ok(())
         };
         pay(self).or_else(|error| {
+            let unpaid = self.unpaid_frame_bytes(more);
             self.fold_frames();
             self.close_file_among_many();
-            if self.unpaid_frame_bytes(more) == 0 { Ok(()) } else { Err(error) }
+            if self.unpaid_frame_bytes(more) < unpaid { pay(self) } else { Err(error) }
         })
     }
 

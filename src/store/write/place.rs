@@ -38,6 +38,7 @@ impl<C: Codec> Draft<C> {
     /// Places the open part, and makes room for the item that did not fit in it.
     pub(super) fn make_way(&mut self, source: &mut (impl Source<C> + ?Sized), want: Want) -> Result<(), Error> {
         self.role.computation().into_iter().for_each(|computation| computation.pause());
+        self.open.hold(0);
         self.keep_open_part()?;
         if !source.offer_payload(&mut |payload| self.write_in_place(want, payload))? {
             self.open_part(want)?;

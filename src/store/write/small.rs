@@ -95,7 +95,9 @@ pub(super) fn rule_for_fill<'a>(
     origin: Origin,
     computation: &Computation,
 ) -> Rule<'a> {
-    let rule = Rule { is_needed: origin == Origin::Irreplaceable && !level.uses_disk(), ..storage.rule_for(id) };
+    let is_for_irreplaceable = origin == Origin::Irreplaceable;
+    let rule =
+        Rule { is_needed: is_for_irreplaceable && !level.uses_disk(), is_for_irreplaceable, ..storage.rule_for(id) };
     if !level.is_auto() {
         return rule;
     }
