@@ -43,6 +43,8 @@ pub mod checkpoint;
 #[cfg(feature = "store")]
 pub mod codec;
 #[cfg(feature = "store")]
+pub mod column;
+#[cfg(feature = "store")]
 mod dataset;
 #[cfg(feature = "store")]
 mod disk;

@@ -7,8 +7,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 /// Each may use only those before it.
-const LIBRARY_ORDER: &[&str] =
-    &["sync", "prefetch", "row", "arena", "memory", "disk", "codec", "checkpoint", "store", "dataset", "levels"];
+const LIBRARY_ORDER: &[&str] = &[
+    "sync",
+    "prefetch",
+    "row",
+    "column",
+    "arena",
+    "memory",
+    "disk",
+    "codec",
+    "checkpoint",
+    "store",
+    "dataset",
+    "levels",
+];
 const STORE_ORDER: &[&str] =
     &["types", "policy", "block", "flight", "catalog", "evict", "write", "read", "report", "api"];
 

@@ -33,6 +33,9 @@ pub enum RowError {
     /// An Arrow batch or schema is not what a block of Arrow columns takes.
     #[error("{reason}")]
     Batch { reason: String },
+    /// A filter cannot be used.
+    #[error("invalid filter: {reason}")]
+    Filter { reason: String },
     /// A string holds bytes that are not UTF-8, which Spark allows.
     #[error("a string is not UTF-8; read it as bytes")]
     NotUtf8,

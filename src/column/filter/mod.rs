@@ -1,0 +1,13 @@
+//! Filters: how they are written, and what they become once the columns' types are known.
+
+mod cuts;
+mod domain;
+mod expression;
+mod literal;
+mod predicate;
+
+pub(crate) use cuts::Cuts;
+pub(crate) use domain::Domain;
+pub use expression::{ColumnRef, Filter, col};
+pub use literal::Literal;
+pub(crate) use predicate::{Bounds, Extremes, Passing, Predicate, Test};

@@ -1,0 +1,13 @@
+//! Plain columns in memory: what is packed, and what a scan gives.
+
+mod column;
+mod mask;
+mod numbers;
+mod strings;
+
+pub use column::Column;
+pub(crate) use column::Values;
+pub(crate) use mask::{Mask, VECTOR, vectors};
+pub use numbers::Number;
+pub(crate) use numbers::{Numbers, Stored, with_numbers};
+pub(crate) use strings::Strings;
