@@ -1,6 +1,7 @@
 //! Tables by column: the filters that a scan takes, and the columns that it gives.
 
 mod cursor;
+mod encoding;
 mod filter;
 mod ints;
 mod simd;

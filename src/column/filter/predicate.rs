@@ -248,8 +248,10 @@ impl Test {
     }
 
     /// Narrows `rows`, given which of them are null and which would pass if they were not.
-    pub(crate) fn conclude(&self, rows: &mut Mask, nulls: &Mask, mut passed: Mask) {
-        passed.merge(nulls, |passed, null| if self.passes_null { passed | null } else { passed & !null });
+    pub(crate) fn conclude(&self, rows: &mut Mask, nulls: Option<&Mask>, mut passed: Mask) {
+        if let Some(nulls) = nulls {
+            passed.merge(nulls, |passed, null| if self.passes_null { passed | null } else { passed & !null });
+        }
         rows.merge(&passed, |rows, passed| rows & passed);
     }
 
@@ -269,7 +271,7 @@ impl Test {
             _ if self.verdict() == Some(true) => Mask::ALL,
             _ => Mask::NONE,
         };
-        self.conclude(rows, &column.nulls_among(0..column.len), passed);
+        self.conclude(rows, column.has_nulls().then(|| column.nulls_among(0..column.len)).as_ref(), passed);
     }
 }
 

@@ -136,10 +136,9 @@ impl<'a> Ints<'a> {
     pub(crate) fn decode(&self, rows: Option<&Mask>, out: &mut Vec<i64>) -> Decoded<()> {
         let Some(rows) = rows else { return self.decode_all(out) };
         let count = vectorized!(rows.count());
-        let mut next = 0;
         if let Some(frame) = self.plain_frame().filter(|frame| frame.has_random_access() && count < self.len / 4) {
             out.resize(count, 0);
-            let out = out.as_mut_slice();
+            let (out, mut next) = (out.as_mut_slice(), 0);
             vectorized!(rows.each(|row| {
                 out[next] = frame.get(row);
                 next += 1;
@@ -147,12 +146,7 @@ impl<'a> Ints<'a> {
             return Ok(());
         }
         self.decode_all(out)?;
-        let values = out.as_mut_slice();
-        vectorized!(rows.each(|row| {
-            values[next] = values[row];
-            next += 1;
-        }));
-        out.truncate(count);
+        vectorized!(rows.keep(out));
         Ok(())
     }
 

@@ -204,6 +204,11 @@ impl Column {
         self.nulls[row / 64] |= 1 << (row % 64);
     }
 
+    /// Makes null the rows of a vector that starts at row `first`.
+    pub(crate) fn set_nulls(&mut self, first: usize, nulls: &Mask) {
+        nulls.each(|row| self.set_null(first + row));
+    }
+
     /// The null rows among the vector `rows`, counted from its start.
     pub(crate) fn nulls_among(&self, rows: Range<usize>) -> Mask {
         if !self.has_nulls() {

@@ -74,6 +74,27 @@ impl Mask {
         }
     }
 
+    /// These bits of the rows that `rows` chooses, moved together.
+    pub(crate) fn among(&self, rows: &Self) -> Self {
+        let (mut among, mut next) = (Self::NONE, 0);
+        rows.each(|row| {
+            among.set(next, self.has(row));
+            next += 1;
+        });
+        among
+    }
+
+    /// Removes the values of the rows that are not chosen.
+    #[inline(always)]
+    pub(crate) fn keep(&self, values: &mut Vec<i64>) {
+        let (slice, mut kept) = (values.as_mut_slice(), 0);
+        self.each(|row| {
+            slice[kept] = slice[row];
+            kept += 1;
+        });
+        values.truncate(kept);
+    }
+
     /// Unchooses the rows that fail `test`.
     #[inline(always)]
     pub(crate) fn retain(&mut self, mut test: impl FnMut(usize) -> bool) {

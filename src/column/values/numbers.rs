@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use super::Mask;
+
 /// A type that a [`Column`](super::Column) holds a slice of: `bool`, `f32`, `f64`, `i8` to `i128`, or `u8` to `u64`.
 pub trait Number: Stored {}
 
@@ -138,6 +140,11 @@ impl Numbers {
             std::any::type_name::<T>()
         }
         with_numbers!(self, values => name(values))
+    }
+
+    /// Zeroes the chosen rows of a vector that starts at row `first`.
+    pub(crate) fn zero(&mut self, first: usize, rows: &Mask) {
+        with_numbers!(self, values => rows.each(|row| values[first + row] = Default::default()));
     }
 
     #[inline(always)]
