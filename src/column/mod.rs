@@ -1,5 +1,6 @@
 //! Tables by column: the filters that a scan takes, and the columns that it gives.
 
+mod convert;
 mod cursor;
 mod encoding;
 mod filter;

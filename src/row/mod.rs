@@ -19,18 +19,20 @@
 mod arrow;
 mod buf;
 mod chunk;
-mod copy;
+pub(crate) mod copy;
 pub(crate) mod encode;
 mod key;
 pub(crate) mod layout;
 mod murmur;
-mod scalar;
+pub(crate) mod scalar;
 pub(crate) mod table;
 pub(crate) mod typed;
 mod types;
 pub(crate) mod validate;
 mod view;
 
+#[cfg(all(feature = "arrow", feature = "store"))]
+pub(crate) use arrow::arrow_field;
 #[cfg(feature = "arrow")]
 pub use arrow::{ArrowConverter, ArrowRows};
 pub use buf::RowBuf;
@@ -39,6 +41,8 @@ pub use key::{Key, KeyColumn, KeyColumns};
 pub use layout::{Layout, MAX_ROW_BYTES};
 pub use scalar::{Date, Decimal, Interval, Timestamp, Variant, WideDecimal};
 pub use typed::{ListView, MapView, Record};
+#[cfg(feature = "store")]
+pub(crate) use types::Physical;
 pub use types::{DataType, Field, MAX_DEPTH, MAX_FIELDS, RowError, Schema, SchemaBuilder};
 pub use view::{Array, Cell, FromCell, Map, Row, Value};
 

@@ -179,7 +179,7 @@ impl ChunkBuilder<'_> {
     }
 
     /// Adds `count` items that are known to fit. `write` is given the whole gap.
-    #[cfg(feature = "arrow")]
+    #[cfg(any(feature = "arrow", feature = "store"))]
     pub(crate) fn append_run(&mut self, count: usize, stride: usize, payload: usize, write: impl FnOnce(&mut [u8])) {
         assert!(count * stride + payload <= self.fill.gap());
         write(&mut self.bytes[self.fill.front..self.fill.back]);

@@ -198,10 +198,15 @@ impl Column {
 
     #[inline]
     pub(crate) fn set_null(&mut self, row: usize) {
-        if self.nulls.len() <= row / 64 {
-            self.nulls.resize(row / 64 + 1, 0);
+        Self::set_bit(&mut self.nulls, row);
+    }
+
+    #[inline]
+    pub(crate) fn set_bit(nulls: &mut Vec<u64>, row: usize) {
+        if nulls.len() <= row / 64 {
+            nulls.resize(row / 64 + 1, 0);
         }
-        self.nulls[row / 64] |= 1 << (row % 64);
+        nulls[row / 64] |= 1 << (row % 64);
     }
 
     /// Makes null the rows of a vector that starts at row `first`.

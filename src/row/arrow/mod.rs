@@ -8,3 +8,5 @@ mod to_arrow;
 mod types;
 
 pub use converter::{ArrowConverter, ArrowRows};
+#[cfg(feature = "store")]
+pub(crate) use types::arrow_field;

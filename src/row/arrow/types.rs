@@ -67,7 +67,7 @@ pub(super) fn row_type(arrow: &Arrow, depth: usize) -> Result<DataType, String> 
     })
 }
 
-pub(super) fn arrow_field(name: &str, data_type: &DataType, nullable: bool) -> Arc<ArrowField> {
+pub(crate) fn arrow_field(name: &str, data_type: &DataType, nullable: bool) -> Arc<ArrowField> {
     let arrow = match data_type {
         DataType::Void => Arrow::Null,
         DataType::Boolean => Arrow::Boolean,

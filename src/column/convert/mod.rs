@@ -1,0 +1,15 @@
+//! Between plain columns and the two forms that tables have in chunks: rows and Arrow arrays.
+
+#[cfg(feature = "arrow")]
+mod from_arrow;
+mod from_rows;
+#[cfg(feature = "arrow")]
+mod to_arrow;
+mod to_rows;
+
+#[cfg(feature = "arrow")]
+pub(crate) use from_arrow::{append_array, arrow_domain, arrow_shape};
+pub(crate) use from_rows::{append_field, row_domain, row_shape};
+#[cfg(feature = "arrow")]
+pub(crate) use to_arrow::to_array;
+pub(crate) use to_rows::{append_rows, rows_len};
