@@ -10,6 +10,7 @@ use crate::row::table::{ChunkBuilder, Shape, SpaceNeeded};
 use crate::row::{Layout, RowError, Schema};
 
 use super::objects::Object;
+use super::packed::{Table, TableSource};
 
 /// A kind of item that blocks hold. The [module](super) lists them.
 pub trait Codec: Sealed + Clone + Send + Sync + 'static {
@@ -22,6 +23,12 @@ pub trait Codec: Sealed + Clone + Send + Sync + 'static {
     #[doc(hidden)]
     fn schema(&self) -> Option<&Schema> {
         None
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    fn table_source(&self) -> TableSource<'_> {
+        TableSource::None
     }
 
     #[doc(hidden)]
@@ -121,6 +128,7 @@ impl fmt::Display for Contents {
 pub(crate) struct Kind<'a> {
     codec: TypeId,
     schema: Option<Cow<'a, Schema>>,
+    table: TableSource<'a>,
     pub(crate) layout: Layout,
     name: fn() -> &'static str,
 }
@@ -129,7 +137,7 @@ impl<'a> Kind<'a> {
     #[inline]
     pub(crate) fn of<C: Codec>(codec: &'a C, layout: Layout) -> Self {
         let schema = codec.schema().map(Cow::Borrowed);
-        Self { codec: TypeId::of::<C>(), name: std::any::type_name::<C>, schema, layout }
+        Self { codec: TypeId::of::<C>(), name: std::any::type_name::<C>, schema, table: codec.table_source(), layout }
     }
 
     #[inline]
@@ -137,10 +145,16 @@ impl<'a> Kind<'a> {
         self.schema.as_deref()
     }
 
+    /// `None` if the items are not a table.
+    pub(crate) fn table(&self) -> Option<Table> {
+        self.table.table(self.layout)
+    }
+
     /// A copy that owns `schema`, which equals its own.
     pub(crate) fn holding(&self, schema: Option<Schema>) -> Kind<'static> {
         assert!(schema.as_ref() == self.schema());
-        Kind { codec: self.codec, schema: schema.map(Cow::Owned), layout: self.layout, name: self.name }
+        let table = self.table.holding(schema.clone());
+        Kind { codec: self.codec, table, schema: schema.map(Cow::Owned), layout: self.layout, name: self.name }
     }
 
     #[inline]

@@ -17,6 +17,7 @@ mod columns;
 mod contract;
 mod digest;
 pub(crate) mod objects;
+pub(crate) mod packed;
 mod records;
 mod rows;
 

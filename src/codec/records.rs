@@ -10,6 +10,7 @@ use crate::row::table::{ChunkBuilder, Shape, SpaceNeeded};
 use crate::row::{Chunk, Layout, Record, RowError, encode, typed};
 
 use super::objects::Object;
+use super::packed::TableSource;
 use super::{Codec, Contents, Encode, ItemError};
 
 /// Blocks of a Rust type, as rows or as objects.
@@ -62,6 +63,11 @@ impl<T: Record> Codec for Records<T> {
     #[inline]
     fn shape(&self, layout: Layout) -> Shape {
         const { Geometry::of(T::COLUMNS) }.shape(layout)
+    }
+
+    #[inline]
+    fn table_source(&self) -> TableSource<'_> {
+        TableSource::Record(T::schema)
     }
 
     fn contents(&self) -> Contents {

@@ -1,11 +1,14 @@
 //! The codec for rows of a run-time schema.
 #![allow(unsafe_code)]
 
+use std::borrow::Cow;
+
 use crate::row::sealed::Sealed;
 use crate::row::table::{self, ChunkBuilder, Shape, SpaceNeeded};
 use crate::row::{Chunk, Layout, Row, RowError, Schema, ToRow, validate};
 
 use super::objects::NoObject;
+use super::packed::TableSource;
 use super::{Codec, Contents, Encode, ItemError};
 
 /// Blocks of rows whose schema is known only at run time.
@@ -47,6 +50,11 @@ impl Codec for Rows {
 
     fn shape(&self, layout: Layout) -> Shape {
         self.0.geometry().shape(layout)
+    }
+
+    #[inline]
+    fn table_source(&self) -> TableSource<'_> {
+        TableSource::Rows(Cow::Borrowed(&self.0))
     }
 
     fn contents(&self) -> Contents {

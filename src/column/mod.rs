@@ -1,12 +1,12 @@
-//! Tables by column: the filters that a scan takes, and the columns that it gives.
+//! Tables by column: the filters that a [scan](crate::Reader::scan) takes, and the columns that it gives.
 
-mod convert;
-mod cursor;
-mod encoding;
-mod filter;
+pub(crate) mod convert;
+pub(crate) mod cursor;
+pub(crate) mod encoding;
+pub(crate) mod filter;
 mod ints;
 mod simd;
-mod values;
+pub(crate) mod values;
 
 pub use filter::{ColumnRef, Filter, Literal, col};
 pub use values::{Column, Number};

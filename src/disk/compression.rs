@@ -4,7 +4,7 @@ use std::{fmt, io};
 
 const ZSTD_LEVEL: i32 = 1;
 
-/// How chunks are compressed. It prints as `none`, `lz4` or `zstd`.
+/// How chunks are compressed. It prints as `none`, `lz4`, `zstd` or `columns`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Compression {
@@ -14,6 +14,9 @@ pub enum Compression {
     Lz4,
     /// Zstandard at level 1: the smaller.
     Zstd,
+    /// Tables are packed by column, which is the smallest form and can be [scanned](crate::Reader::scan) as it is.
+    /// Other items get LZ4, and so do tables that are too short, too wide or too random to gain from packing.
+    Columns,
 }
 
 /// How to get a chunk back from its stored bytes.
@@ -22,6 +25,8 @@ pub(crate) struct Packing {
     pub(crate) compression: Compression,
     /// If the chunk was compressed in pieces, the logarithm of their plain length. Otherwise 0.
     piece_log: u8,
+    /// It is plain because it has been found not to compress.
+    is_incompressible: bool,
     plain_len: u32,
 }
 
@@ -31,15 +36,20 @@ pub(crate) fn packed_bound(len: usize) -> usize {
 }
 
 impl Compression {
+    /// What it does to a chunk that is compressed on its own.
+    fn for_one_chunk(self) -> Self {
+        if self == Self::Columns { Self::Lz4 } else { self }
+    }
+
     /// The bytes to store for `plain`: in `scratch` if that saves an eighth, or else `plain` itself.
     pub(crate) fn pack<'a>(self, plain: &'a [u8], scratch: &'a mut [u8]) -> (&'a [u8], Packing) {
         let packed_len = match self {
             Self::None => None,
-            Self::Lz4 => lz4_flex::block::compress_into(plain, scratch).ok(),
+            Self::Lz4 | Self::Columns => lz4_flex::block::compress_into(plain, scratch).ok(),
             Self::Zstd => zstd_safe::compress(scratch, plain, ZSTD_LEVEL).ok(),
         };
         match packed_len.filter(|&len| len <= plain.len() / 8 * 7) {
-            Some(len) => (&scratch[..len], Packing::whole(self, plain.len())),
+            Some(len) => (&scratch[..len], Packing::whole(self.for_one_chunk(), plain.len())),
             None => (plain, Packing::plain(plain.len())),
         }
     }
@@ -82,7 +92,7 @@ impl Compression {
     #[must_use]
     fn unpack(self, stored: &[u8], plain: &mut [u8]) -> bool {
         let unpacked_len = match self {
-            Self::None => None,
+            Self::None | Self::Columns => None,
             Self::Lz4 => lz4_flex::block::decompress_into(stored, plain).ok(),
             Self::Zstd => zstd_safe::decompress(plain, stored).ok(),
         };
@@ -104,7 +114,7 @@ impl Pieces {
     fn new(compression: Compression, len: usize, piece_len: usize) -> Self {
         let (piece_log, must_save) =
             if len > piece_len { (piece_len.ilog2() as u8, 4 * len.div_ceil(piece_len)) } else { (0, 0) };
-        let packing = Packing { piece_log, ..Packing::whole(compression, len) };
+        let packing = Packing { piece_log, ..Packing::whole(compression.for_one_chunk(), len) };
         Self { packing, lengths: Vec::with_capacity(must_save), must_save, is_packed: false }
     }
 
@@ -135,7 +145,7 @@ impl Packing {
 
     /// For a chunk that was compressed in one piece.
     pub(crate) fn whole(compression: Compression, plain_len: usize) -> Self {
-        Self { compression, piece_log: 0, plain_len: plain_len as u32 }
+        Self { compression, piece_log: 0, is_incompressible: false, plain_len: plain_len as u32 }
     }
 
     pub(super) fn to_word(self) -> u64 {
@@ -143,12 +153,27 @@ impl Packing {
     }
 
     pub(super) fn from_word(word: u64) -> Self {
-        let compression = [Compression::None, Compression::Lz4, Compression::Zstd][(word >> 40) as usize];
-        Self { compression, piece_log: (word >> 32) as u8, plain_len: word as u32 }
+        let compression =
+            [Compression::None, Compression::Lz4, Compression::Zstd, Compression::Columns][(word >> 40) as usize];
+        Self { piece_log: (word >> 32) as u8, ..Self::whole(compression, word as u32 as usize) }
     }
 
     pub(crate) fn is_plain(self) -> bool {
         self.compression == Compression::None
+    }
+
+    /// Notes that compressing the chunk has been tried, so that it is not tried again on the way to disk.
+    pub(crate) fn as_final(self) -> Self {
+        Self { is_incompressible: self.is_plain(), ..self }
+    }
+
+    pub(crate) fn is_final(self) -> bool {
+        self.is_incompressible || !self.is_plain()
+    }
+
+    /// Whether the bytes are a group of packed columns. Its plain length is that of all the chunks that it was made of.
+    pub(crate) fn is_group(self) -> bool {
+        self.compression == Compression::Columns
     }
 
     pub(crate) fn plain_len(self) -> usize {
@@ -199,6 +224,7 @@ impl fmt::Display for Compression {
             Self::None => "none",
             Self::Lz4 => "lz4",
             Self::Zstd => "zstd",
+            Self::Columns => "columns",
         })
     }
 }

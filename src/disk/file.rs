@@ -2,13 +2,19 @@
 //!
 //! Each checksum is in memory, or in an index page whose own checksum is. So no byte of the file is believed
 //! before it is checked, and another block's file, however well formed, is damage like any other.
+//!
+//! A group of packed columns is read in parts, so it is followed by a checksum for each of its blocks. Those are seeded
+//! by the frame's entry, the file's number and the block's position, so they too hold only for these bytes in this place.
 
 use std::cell::RefCell;
 use std::fs::File;
 use std::hash::Hasher;
 use std::io;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
+
+use twox_hash::XxHash3_64;
 
 use super::directory::Directory;
 use super::frames::{self, FANOUT, Frame, Page};
@@ -19,6 +25,9 @@ const DISK_BLOCK: u64 = 4096;
 
 /// A larger chunk is read or written in pieces, so that each is summed while it is in the processor's cache.
 const PIECE: usize = 256 << 10;
+
+/// How much of a group one checksum covers.
+pub(crate) const CHECKED_BLOCK: usize = 1024;
 
 /// A file that is deleted, and its quota refunded, when this is dropped.
 pub(crate) struct SpillFile {
@@ -62,6 +71,14 @@ impl SpillFile {
         let mut hasher = self.disk.hasher();
         write(&mut hasher);
         hasher.finish() == frame.checksum
+    }
+
+    /// The checksums of some blocks of a group, which start at its byte `start`.
+    fn block_checksums(&self, group: &Frame, start: usize, bytes: &[u8]) -> impl Iterator<Item = u64> {
+        let identity = [self.disk.seed, self.number, group.offset, group.stored_len.into(), group.checksum];
+        let seed = XxHash3_64::oneshot(bytemuck::bytes_of(&identity));
+        let blocks = bytes.chunks(CHECKED_BLOCK).zip((start / CHECKED_BLOCK) as u64..);
+        blocks.map(move |(block, number)| XxHash3_64::oneshot_with_seed(seed.wrapping_add(number), block))
     }
 
     pub(crate) fn open(&self) -> io::Result<SpillReader> {
@@ -112,19 +129,52 @@ impl SpillReader {
 
     /// Fills `stored`, which has the frame's stored length, and checks it.
     pub(crate) fn read(&self, file: &SpillFile, frame: &Frame, stored: &mut [u8]) -> io::Result<()> {
+        if frame.packing.is_group() && frame.height == 0 {
+            return self.read_blocks(file, frame, 0, stored);
+        }
         let mut hasher = file.disk.hasher();
         for (piece, offset) in stored.chunks_mut(PIECE).zip((frame.offset..).step_by(PIECE)) {
             file.disk.io.read(&self.handle, piece, offset)?;
             hasher.write(piece);
         }
-        if hasher.finish() != frame.checksum {
-            return Err(io::Error::new(
-                io::ErrorKind::InvalidData,
-                format!("the chunk at byte {} fails its checksum", frame.offset),
-            ));
+        check(hasher.finish() == frame.checksum, frame)
+    }
+
+    /// Appends a range of a group to `out`, and checks the blocks that it lies in. For a moment `out` holds those whole.
+    pub(crate) fn read_range(
+        &self,
+        file: &SpillFile,
+        group: &Frame,
+        range: Range<usize>,
+        out: &mut Vec<u8>,
+    ) -> io::Result<()> {
+        if range.is_empty() {
+            return Ok(());
+        }
+        let (start, end) = (range.start / CHECKED_BLOCK * CHECKED_BLOCK, range.end.next_multiple_of(CHECKED_BLOCK));
+        let at = out.len();
+        out.resize(at + end.min(group.stored_len()) - start, 0);
+        self.read_blocks(file, group, start, &mut out[at..])?;
+        out.copy_within(at + range.start - start..at + range.end - start, at);
+        out.truncate(at + range.len());
+        Ok(())
+    }
+
+    fn read_blocks(&self, file: &SpillFile, group: &Frame, start: usize, bytes: &mut [u8]) -> io::Result<()> {
+        for (piece, start) in bytes.chunks_mut(PIECE).zip((start..).step_by(PIECE)) {
+            let checksums = &mut [0_u64; PIECE / CHECKED_BLOCK][..piece.len().div_ceil(CHECKED_BLOCK)];
+            let checksums_at = group.offset + (group.stored_len() + start / CHECKED_BLOCK * 8) as u64;
+            file.disk.io.read(&self.handle, piece, group.offset + start as u64)?;
+            file.disk.io.read(&self.handle, bytemuck::cast_slice_mut(checksums), checksums_at)?;
+            check(file.block_checksums(group, start, piece).eq(checksums.iter().copied()), group)?;
         }
         Ok(())
     }
+}
+
+fn check(matches: bool, frame: &Frame) -> io::Result<()> {
+    let reason = || format!("the chunk at byte {} fails its checksum", frame.offset);
+    if matches { Ok(()) } else { Err(io::Error::new(io::ErrorKind::InvalidData, reason())) }
 }
 
 /// Whether a failure to open or read a file shows that its contents are lost. One that does not, such as
@@ -155,7 +205,7 @@ pub(crate) struct Mark {
 /// A chunk that is being written. If it is dropped, the file ends with the chunk before it.
 pub(crate) struct FrameWriter<'a> {
     writer: &'a mut SpillWriter,
-    hasher: twox_hash::XxHash3_64,
+    hasher: XxHash3_64,
     len: usize,
 }
 
@@ -200,6 +250,26 @@ impl SpillWriter {
 
     pub(crate) fn start_frame(&mut self) -> FrameWriter<'_> {
         FrameWriter { hasher: self.file.disk.hasher(), writer: self, len: 0 }
+    }
+
+    /// Writes a group whose values have this digest. After a failure the file ends with the chunk before it.
+    pub(crate) fn write_group(
+        &mut self,
+        group: &[u8],
+        packing: Packing,
+        items: usize,
+        digest: u64,
+    ) -> Result<(), DiskError> {
+        let (offset, end) = (self.file.len(), self.file.items() + items as u64);
+        let entry = Frame { offset, checksum: digest, end, stored_len: group.len() as u32, height: 0, packing };
+        let checksums: Vec<_> = self.file.block_checksums(&entry, 0, group).collect();
+        let mut frame = self.start_frame();
+        frame.write(group)?;
+        frame.write(bytemuck::cast_slice(&checksums))?;
+        self.file.len += frame.len as u64;
+        self.file.entries.push(entry);
+        self.plain_bytes += packing.plain_len();
+        Ok(())
     }
 
     pub(crate) fn mark(&self) -> Mark {

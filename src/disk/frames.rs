@@ -15,6 +15,7 @@ pub(super) type Page = [[u64; 5]; FANOUT];
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Frame {
     pub(super) offset: u64,
+    /// For a group of packed columns, the digest of its values, which its blocks' checksums depend on.
     pub(super) checksum: u64,
     /// How many of the block's items lie in this frame and those before it.
     pub(crate) end: u64,
@@ -27,6 +28,11 @@ pub(crate) struct Frame {
 impl Frame {
     pub(crate) fn stored_len(&self) -> usize {
         self.stored_len as usize
+    }
+
+    /// The digest of a group's values.
+    pub(crate) fn digest(&self) -> u64 {
+        self.checksum
     }
 
     pub(super) fn chunks(&self) -> usize {

@@ -10,6 +10,6 @@ mod space;
 
 pub use compression::Compression;
 pub(crate) use compression::{Packing, packed_bound};
-pub(crate) use file::{Mark, SpillFile, SpillReader, SpillWriter, is_damage};
+pub(crate) use file::{CHECKED_BLOCK, Mark, SpillFile, SpillReader, SpillWriter, is_damage};
 pub(crate) use frames::Frame;
 pub(crate) use space::{Disk, DiskError, IoFailure, Quota};

@@ -48,7 +48,7 @@ pub(crate) struct Disk {
     next_file: AtomicU64,
     undeleted: Mutex<VecDeque<(PathBuf, u64)>>,
     /// Unknown outside the process, so that no other file's bytes can be made to pass for ours.
-    seed: u64,
+    pub(super) seed: u64,
 }
 
 impl Disk {

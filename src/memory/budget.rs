@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use crate::arena::{Arena, ArenaError, Buffer, Loan, Shortfall};
 use crate::sync::Lock;
 
-use super::{Execution, InTransit, Workspace};
+use super::{Execution, InTransit, TransitMark, Workspace};
 
 /// Below this the reserve would leave no useful room.
 pub(crate) const MIN_BUDGET: usize = 256 << 10;
@@ -39,6 +39,8 @@ pub(crate) struct Budget {
     /// The pages under the workspace.
     set_aside: usize,
     in_transit: Arc<AtomicUsize>,
+    /// The bytes in transit that readers keep between their calls.
+    kept_by_readers: Arc<AtomicUsize>,
     /// A spill frees memory, so it must be able to run when none is free.
     last_workspace: Lock<Buffer>,
 }
@@ -55,6 +57,7 @@ impl Budget {
             chunk,
             set_aside: arena.stats().resident_bytes,
             in_transit: Arc::default(),
+            kept_by_readers: Arc::default(),
             last_workspace: Lock::new(last_workspace),
             arena,
         })
@@ -173,6 +176,24 @@ impl Budget {
 
     pub(crate) fn transit_loan(&self, bytes: usize) -> Result<InTransit<Loan>, Shortfall> {
         Ok(InTransit::new(self.arena.lend_leaving(bytes, self.transit_headroom(), false)?, bytes, &self.in_transit))
+    }
+
+    /// Counts a buffer of the cache as in transit from now on.
+    pub(crate) fn put_in_transit(&self, buffer: Buffer) -> InTransit<Buffer> {
+        let len = buffer.len();
+        InTransit::new(buffer, len, &self.in_transit)
+    }
+
+    /// A loan that leaves the whole reserve free, whatever is in transit now.
+    pub(crate) fn loan_of_free_room(&self, bytes: usize) -> Option<Loan> {
+        self.arena.lend_leaving(bytes, self.cache_headroom(usize::MAX), false).ok()
+    }
+
+    /// Lets a reader keep `bytes` in transit between its calls, unless idle readers would then hold so much of the
+    /// reserve that a busy one might find no room.
+    pub(crate) fn share_for_idle_reader(&self, bytes: usize) -> Option<TransitMark> {
+        let share = TransitMark::new(bytes, &self.kept_by_readers);
+        (self.kept_by_readers.load(Ordering::Relaxed) <= self.transit_share() / 3).then_some(share)
     }
 
     /// Scratch room for compressing or spilling a full chunk. It never fails, but may wait for its turn.

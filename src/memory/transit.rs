@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::arena::Buffer;
+use crate::arena::{Buffer, Loan};
 use crate::sync::MutexGuard;
 
 /// A buffer or loan that is expected back soon, and so counts towards the reserve.
@@ -18,13 +18,20 @@ pub(crate) struct TransitMark {
     total: Arc<AtomicUsize>,
 }
 
+impl TransitMark {
+    /// Counts `bytes` in `total` until it is dropped.
+    pub(super) fn new(bytes: usize, total: &Arc<AtomicUsize>) -> Self {
+        total.fetch_add(bytes, Ordering::Relaxed);
+        Self { bytes, total: Arc::clone(total) }
+    }
+}
+
 impl<T> InTransit<T> {
     pub(super) fn new(held: T, bytes: usize, total: &Arc<AtomicUsize>) -> Self {
-        total.fetch_add(bytes, Ordering::Relaxed);
-        Self { held, mark: TransitMark { bytes, total: Arc::clone(total) } }
+        Self { held, mark: TransitMark::new(bytes, total) }
     }
 
-    pub(super) fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.mark.bytes
     }
 
@@ -39,6 +46,21 @@ impl InTransit<Buffer> {
         self.held.truncate(len);
         self.mark.total.fetch_sub(self.mark.bytes - self.held.len(), Ordering::Relaxed);
         self.mark.bytes = self.held.len();
+    }
+}
+
+impl InTransit<Loan> {
+    pub(crate) fn merge(&mut self, mut other: Self) {
+        self.mark.bytes += std::mem::take(&mut other.mark.bytes);
+        self.held.merge(other.held);
+    }
+
+    /// Repays all but `bytes`.
+    pub(crate) fn shrink_to(&mut self, bytes: usize) {
+        let repaid = self.mark.bytes.saturating_sub(bytes);
+        drop(self.held.split(repaid));
+        self.mark.total.fetch_sub(repaid, Ordering::Relaxed);
+        self.mark.bytes -= repaid;
     }
 }
 

@@ -18,6 +18,7 @@ mod block;
 mod catalog;
 mod evict;
 mod flight;
+mod group;
 mod policy;
 mod read;
 mod report;

@@ -3,8 +3,9 @@
 #![allow(unsafe_code)]
 
 mod compact;
-mod payload;
+pub(super) mod payload;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::ptr::NonNull;
@@ -20,6 +21,7 @@ use crate::row::table::{self, ChunkBuilder, Format, Shape, SpaceNeeded};
 use crate::row::{DataType, Layout, RowError, Schema, validate};
 
 use super::objects::NoObject;
+use super::packed::TableSource;
 use super::{Codec, Contents, Encode, ItemError};
 
 /// Blocks of Arrow record batches, in Arrow's own layout. Every Arrow type is supported.
@@ -171,6 +173,10 @@ impl Codec for ArrowColumns {
 
     fn shape(&self, _: Layout) -> Shape {
         Shape::of_payloads(Format::Arrow)
+    }
+
+    fn table_source(&self) -> TableSource<'_> {
+        TableSource::Arrow(Cow::Borrowed(&self.schema))
     }
 
     fn contents(&self) -> Contents {

@@ -28,7 +28,7 @@ fn each_part(data: &ArrayData, visit: &mut dyn FnMut(Part<'_>)) {
     data.child_data().iter().for_each(|child| each_part(child, visit));
 }
 
-pub(super) fn len(data: &ArrayData) -> usize {
+pub(crate) fn len(data: &ArrayData) -> usize {
     let mut len = UNIT;
     each_part(data, &mut |part| {
         len += if let Part::Bytes(bytes) = part { bytes.len().next_multiple_of(UNIT) } else { UNIT }
@@ -37,7 +37,7 @@ pub(super) fn len(data: &ArrayData) -> usize {
 }
 
 /// `data` must be compact, and `out` must have its [`len`].
-pub(super) fn write(column: usize, data: &ArrayData, out: &mut [u8]) {
+pub(crate) fn write(column: usize, data: &ArrayData, out: &mut [u8]) {
     let mut end = 0;
     let mut put = |part: Part<'_>| match part {
         Part::Numbers(first, second) => {
@@ -56,18 +56,28 @@ pub(super) fn write(column: usize, data: &ArrayData, out: &mut [u8]) {
     each_part(data, &mut put);
 }
 
-pub(super) fn column(payload: &[u8]) -> usize {
+pub(crate) fn column(payload: &[u8]) -> usize {
     read_u64(payload, 0)
 }
 
-pub(super) fn validate(payload: &[u8], schema: &Schema) -> Result<(), ArrowError> {
+/// The length of the array.
+pub(crate) fn rows(payload: &[u8]) -> usize {
+    read_u64(payload, UNIT)
+}
+
+pub(crate) fn validate(payload: &[u8], schema: &Schema) -> Result<(), ArrowError> {
     require(payload.as_ptr().addr().is_multiple_of(UNIT), "it is misaligned")?;
-    Parser { rest: payload, buffer: &Buffer::from_slice_ref, is_trusted: false }.column(schema).map(|_| ())
+    read_checked(payload, schema).map(|_| ())
+}
+
+/// A copy of the array, from bytes that may be anything.
+pub(crate) fn read_checked(payload: &[u8], schema: &Schema) -> Result<ArrayData, ArrowError> {
+    Parser { rest: payload, buffer: &Buffer::from_slice_ref, is_trusted: false }.column(schema)
 }
 
 /// # Safety
 /// `payload` was written or validated for `schema`. `buffer` gives its argument's bytes, as aligned as they were.
-pub(super) unsafe fn read_trusted<'a>(
+pub(crate) unsafe fn read_trusted<'a>(
     payload: &'a [u8],
     schema: &Schema,
     buffer: &dyn Fn(&'a [u8]) -> Buffer,

@@ -1,5 +1,7 @@
 //! The copy in memory of a block that is too large for a cell, or is held as objects.
 
+use std::ops::Range;
+
 use crate::arena::{Buffer, Loan};
 use crate::codec::objects::AnySegment;
 use crate::disk::Packing;
@@ -18,7 +20,7 @@ pub(crate) struct MemoryCopy {
     pub(crate) file_charge: Lock<Loan>,
 }
 
-/// One chunk, or one segment of objects.
+/// One chunk, one group of packed columns, or one segment of objects.
 pub(crate) struct Part {
     pub(crate) data: Data,
     /// How many of the block's items lie in this part and those before it.
@@ -45,6 +47,11 @@ impl Data {
 impl Part {
     /// A part in a list that doubles as it grows, and the allocator's record of a hole beside it.
     pub(crate) const BYTES: usize = 2 * size_of::<Self>() + 64;
+
+    /// Whether it is compressed, or has been found not to compress.
+    pub(crate) fn is_final(&self) -> bool {
+        matches!(self.data, Data::Chunk(_, packing) if packing.is_final())
+    }
 }
 
 impl MemoryCopy {
@@ -60,11 +67,21 @@ impl MemoryCopy {
         self.parts.last().map_or(0, |part| part.end)
     }
 
-    /// Exchanges a part's chunk for its compressed form, and leaves the plain one in `packed`.
-    pub(crate) fn swap_chunk(&mut self, number: usize, packed: &mut Data) {
-        let data = &mut self.parts[number].data;
-        self.page_bytes = self.page_bytes - data.bytes() + packed.bytes();
+    /// Exchanges the chunks of a run of parts for their compressed form. It leaves the first plain chunk in `packed`,
+    /// and returns the other parts, so that the caller can free them once it holds no lock.
+    pub(crate) fn exchange(&mut self, run: Range<usize>, packed: &mut Data) -> Vec<Part> {
+        let plain_bytes: usize = self.parts[run.clone()].iter().map(|part| part.data.bytes()).sum();
+        self.page_bytes = self.page_bytes - plain_bytes + packed.bytes();
         (self.bytes, self.placement) = (self.page_bytes, Placement::Serialized);
-        std::mem::swap(data, packed);
+        std::mem::swap(&mut self.parts[run.start].data, packed);
+        if run.len() == 1 {
+            return Vec::new();
+        }
+        let mut parts = std::mem::take(&mut self.parts).into_vec();
+        let others: Vec<_> = parts.drain(run.start + 1..run.end).collect();
+        parts[run.start].items += others.iter().map(|part| part.items).sum::<usize>();
+        parts[run.start].end = others[others.len() - 1].end;
+        self.parts = parts.into();
+        others
     }
 }

@@ -3,8 +3,10 @@
 //! The slow part of each is done by the caller, who holds a pin meanwhile. If the block has been removed or replaced
 //! by the time that the result is handed in, nothing changes.
 
+use std::ops::Range;
+
 use crate::arena::Shortfall;
-use crate::store::block::{Data, Extension, Flag, Key, Pin, RecordId, SmallChunk, State};
+use crate::store::block::{Data, Extension, Flag, Key, Part, Pin, RecordId, SmallChunk, State};
 use crate::store::types::{BlockEvent, Counter, Origin};
 
 use super::index::Partition;
@@ -15,8 +17,8 @@ use super::threads::Local;
 /// A compressed form of a block, or of some of it.
 pub(crate) enum Packed<'a> {
     Small(SmallChunk<'a>),
-    /// Parts by their numbers. The plain ones are left in their place.
-    Parts(&'a mut [(usize, Data)]),
+    /// Runs of parts by their numbers, in order. The plain chunks are left in their place and in the list.
+    Parts(&'a mut [(Range<usize>, Data)], &'a mut Vec<Part>),
 }
 
 impl Catalog {
@@ -64,9 +66,9 @@ impl Catalog {
         let was_plain = !pin.record().state().has(Flag::Serialized);
         let is_done = match packed {
             Packed::Small(chunk) => shard.heap.rewrite_small(pin, chunk),
-            Packed::Parts(parts) => shard
-                .heap
-                .rewrite_parts(pin, |copy| parts.iter_mut().for_each(|(number, data)| copy.swap_chunk(*number, data))),
+            Packed::Parts(runs, plain) => shard.heap.rewrite_parts(pin, |copy| {
+                runs.iter_mut().rev().for_each(|(run, data)| plain.extend(copy.exchange(run.clone(), data)));
+            }),
         };
         shard.requeue_with(id, &[(Flag::MayCompress, !is_done)]);
         if is_done && was_plain {

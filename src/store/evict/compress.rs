@@ -1,16 +1,19 @@
 //! Compressing a block that is in memory, when there is no room for a second copy. It is done a few
 //! chunks at a time, each round in the room that the one before freed, and the block stays readable.
 
+#![allow(unsafe_code)]
+
 use std::convert::Infallible;
 use std::time::Instant;
 
 use crate::arena::{Buffer, Shortfall};
-use crate::disk::Packing;
+use crate::disk::{Compression, Packing};
 use crate::memory::InTransit;
 use crate::store::block::{Data, Pin, SmallChunk, Value};
 use crate::store::catalog::Packed;
 use crate::store::types::Origin;
 
+use super::pack::{Packer, Run};
 use super::storage::Storage;
 
 impl Storage {
@@ -45,28 +48,51 @@ impl Storage {
     fn compress_parts(&self, victim: &mut Pin) -> (usize, usize) {
         // Only a chunk of the usual size is sure of room to be decompressed in, whatever else memory holds.
         let largest = if victim.class().origin() == Origin::Recomputable { usize::MAX } else { self.budget.chunk };
+        let table =
+            (self.settings.memory_compression == Compression::Columns).then(|| victim.class().kind.table()).flatten();
+        let with_digests = victim.class().level.uses_disk();
+        let packer = table.as_ref().map(|table| Packer { storage: self, table, rule: None, with_digests });
         let (mut next, mut plain_bytes, mut packed_bytes) = (0, 0, 0);
+        // The parts from the next on that have been found not to be worth packing by column.
+        let mut declined = 0_usize;
         while let Value::Parts(copy) = victim.view().value() {
             let (mut replacements, mut marks, limit) = (Vec::new(), Vec::new(), packed_bytes + self.budget.chunk);
+            let mut plain_parts = 0;
             while let Some(part) = copy.parts.get(next).filter(|_| replacements.is_empty() || packed_bytes < limit) {
-                if let Data::Chunk(plain, packing) = &part.data
-                    && packing.is_plain()
-                    && plain.len() <= largest
-                {
-                    let Ok(packed) = self.pack(plain) else { break };
-                    plain_bytes += plain.len();
-                    packed_bytes += packed.as_ref().map_or(plain.len(), |(buffer, _)| buffer.len());
-                    if let Some((buffer, packing)) = packed {
-                        let (buffer, mark) = buffer.into_parts();
-                        replacements.push((next, Data::Chunk(buffer, packing)));
-                        marks.push(mark);
+                // SAFETY: the parts are of the victim's kind, which the table is of.
+                let pack = |packer: &Packer<'_>| unsafe { packer.pack_parts(copy.parts[next..].iter(), largest) };
+                let (count, packed) = match (packer.as_ref().filter(|_| declined == 0).and_then(pack), &part.data) {
+                    (Some(Run { chunks, group: Some(group), .. }), _) => (chunks, Some(group)),
+                    (run, Data::Chunk(plain, packing)) if packing.is_plain() && plain.len() <= largest => {
+                        declined = run.map_or(declined, |run| run.chunks).saturating_sub(1);
+                        let Ok(packed) = self.pack(plain) else { break };
+                        (1, packed)
+                    }
+                    _ => {
+                        next += 1;
+                        continue;
+                    }
+                };
+                let plain_len = copy.parts[next..next + count].iter().map(|part| part.data.bytes()).sum();
+                plain_bytes += plain_len;
+                packed_bytes += packed.as_ref().map_or(plain_len, |(buffer, _)| buffer.len());
+                next += count;
+                if let Some((buffer, packing)) = packed {
+                    let (buffer, mark) = buffer.into_parts();
+                    replacements.push((next - count..next, Data::Chunk(buffer, packing)));
+                    marks.push(mark);
+                    plain_parts += count;
+                    // The room that a group frees lets the next one be larger.
+                    if packing.is_group() {
+                        break;
                     }
                 }
-                next += 1;
             }
-            if replacements.is_empty() || !self.catalog.finish_compression(victim, Packed::Parts(&mut replacements)) {
+            let packed = Packed::Parts(&mut replacements, &mut Vec::new());
+            if plain_parts == 0 || !self.catalog.finish_compression(victim, packed) {
                 break;
             }
+            next -= plain_parts - replacements.len();
         }
         (plain_bytes, packed_bytes)
     }

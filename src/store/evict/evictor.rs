@@ -77,7 +77,7 @@ impl<'a> Evictor<'a> {
         let mut charge = match copy.value() {
             Value::Small(chunk) => spill.write_small(storage, chunk).map(|()| Default::default())?,
             Value::Parts(memory) => {
-                spill.write_parts(storage, &memory.parts, copy.class.kind.layout)?;
+                spill.write_parts(storage, &memory.parts, &copy.class.kind)?;
                 std::mem::take(&mut *memory.file_charge.lock())
             }
             Value::File(_) => unreachable!("only a copy in memory is spilled"),

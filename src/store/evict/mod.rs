@@ -5,11 +5,13 @@
 mod allocate;
 mod compress;
 mod evictor;
+mod pack;
 mod resize;
 mod spill;
 mod storage;
 mod writers;
 
+pub(crate) use pack::{Packer, Run};
 pub use resize::Resized;
 pub(crate) use spill::{Spill, seal, workspace_len};
 pub(crate) use storage::Storage;

@@ -1,10 +1,14 @@
 //! Writing a block's chunks and objects to a file. It never needs to evict from memory.
 
+#![allow(unsafe_code)]
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::arena::{ALIGNMENT, Loan};
+use crate::codec::Kind;
 use crate::codec::objects::AnySegment;
+use crate::codec::packed::{Head, Table};
 use crate::disk::{Compression, DiskError, Mark, Packing, SpillFile, SpillWriter, packed_bound};
 use crate::row::Layout;
 use crate::row::table::{self, ChunkBuilder, ChunkCursor, Shape, SpaceNeeded};
@@ -12,6 +16,7 @@ use crate::store::block::{Data, DiskCopy, Extension, Key, Part, SmallChunk};
 use crate::store::policy::Speeds;
 use crate::store::types::{BlockId, Counter, Error, Origin, StorageLevel};
 
+use super::pack::{Packer, Run};
 use super::storage::Storage;
 
 /// The workspace for encoding objects into a chunk and compressing it.
@@ -32,8 +37,6 @@ pub(crate) struct Spill {
     id: BlockId,
     origin: Origin,
     compression: Compression,
-    /// The level's chunks are compressed in memory, so one that is plain there would not compress.
-    parts_are_final: bool,
     time: Duration,
 }
 
@@ -57,32 +60,45 @@ impl Spill {
         let (disk, settings) = (storage.disk.as_ref().expect("the level was checked"), &storage.settings);
         let started = Instant::now();
         let writer = SpillWriter::create(disk).map_err(|error| failure(storage, id, DiskError::Io(error)))?;
-        let parts_are_final = settings.packs_in_memory(level);
-        let compression = if parts_are_final { settings.memory_compression } else { settings.disk_compression };
+        let compression = settings.compression_on_disk(level);
         let time = storage.meters.write.record(Speeds::FILE_BYTES, started);
-        Ok(Self { writer, id: id.clone(), origin, compression, parts_are_final, time })
+        Ok(Self { writer, id: id.clone(), origin, compression, time })
     }
 
-    /// Writes all of the parts or none. A part may take several chunks, and the caller keeps it after a failure.
+    /// Writes all of the parts, which are of `kind`, or none. A part may take several chunks, and the caller keeps it after a failure.
     pub(crate) fn write_parts<'a>(
         &mut self,
         storage: &Storage,
         parts: impl IntoIterator<Item = &'a Part>,
-        layout: Layout,
+        kind: &Kind<'_>,
     ) -> Result<(), Error> {
         let mut undo = Undo { mark: self.writer.mark(), spill: self };
-        parts.into_iter().try_for_each(|part| undo.spill.write_part(storage, part, layout))?;
+        let parts: Vec<_> = parts.into_iter().collect();
+        let packs = undo.spill.compression == Compression::Columns && parts.iter().any(|part| !part.is_final());
+        let (table, mut rest) = (packs.then(|| kind.table()).flatten(), parts.as_slice());
+        while let Some(first) = rest.first() {
+            let started = Instant::now();
+            // SAFETY: the parts are of `kind`, which the table is of.
+            let pack = |table| unsafe { packer(storage, table).pack_parts(rest.iter().copied(), usize::MAX) };
+            let run = table.as_ref().and_then(pack);
+            let written = rest.split_off(..run.as_ref().map_or(1, |run| run.chunks)).expect("the run is among them");
+            match (run, &first.data) {
+                (Some(Run { group: Some((group, packing)), items, .. }), _) => {
+                    undo.spill.write_chunk(storage, &group, packing, items)?;
+                }
+                (_, Data::Objects(segment, shape)) => {
+                    undo.spill.write_objects(storage, segment.as_ref(), (*shape, kind.layout), table.as_ref())?;
+                }
+                _ => {
+                    for part in written {
+                        let Data::Chunk(stored, packing) = &part.data else { unreachable!("a run is of chunks") };
+                        undo.spill.write_chunk(storage, stored, *packing, part.items)?;
+                    }
+                }
+            }
+            undo.spill.time += storage.meters.write.record(written.iter().map(|part| part.data.bytes()).sum(), started);
+        }
         undo.mark = undo.spill.writer.mark();
-        Ok(())
-    }
-
-    fn write_part(&mut self, storage: &Storage, part: &Part, layout: Layout) -> Result<(), Error> {
-        let started = Instant::now();
-        match &part.data {
-            Data::Chunk(stored, packing) => self.write_chunk(storage, stored, *packing, part.items),
-            Data::Objects(segment, shape) => self.write_objects(storage, segment.as_ref(), *shape, layout),
-        }?;
-        self.time += storage.meters.write.record(part.data.bytes(), started);
         Ok(())
     }
 
@@ -111,7 +127,12 @@ impl Spill {
     }
 
     fn write_chunk(&mut self, storage: &Storage, stored: &[u8], packing: Packing, items: usize) -> Result<(), Error> {
-        if self.parts_are_final || !packing.is_plain() || !self.compresses() {
+        if packing.is_group() {
+            let write = || self.writer.write_group(stored, packing, items, Head::digest_from(stored));
+            return within_quota(storage, &self.id, self.origin, write)
+                .map(|()| storage.meters.note_disk_health(false));
+        }
+        if packing.is_final() || !self.compresses() {
             return self.write_frame(storage, items, |sink| sink(stored).map(|()| packing));
         }
         let mut workspace = storage.budget.workspace(packed_bound(stored.len().min(storage.budget.chunk)));
@@ -122,8 +143,8 @@ impl Spill {
         &mut self,
         storage: &Storage,
         segment: &dyn AnySegment,
-        shape: Shape,
-        layout: Layout,
+        (shape, layout): (Shape, Layout),
+        table: Option<&Table>,
     ) -> Result<(), Error> {
         let chunk = storage.budget.chunk;
         let mut workspace = storage.budget.workspace(workspace_len(chunk));
@@ -137,7 +158,12 @@ impl Spill {
             let needs = segment.encode(&mut next, layout, &mut ChunkBuilder { bytes, fill: &mut fill }).err();
             if fill.items > 0 {
                 let len = seal(fill, bytes, shape);
-                self.pack_and_write(storage, &bytes[..len], fill.items, scratch)?;
+                // SAFETY: the segment has just written the chunk, for the codec that the table is of.
+                let pack = |table| unsafe { packer(storage, table).pack(&[&bytes[..len]], 0, false) }.group;
+                match table.filter(|_| len <= chunk).and_then(pack) {
+                    Some((group, packing)) => self.write_chunk(storage, &group, packing, fill.items),
+                    None => self.pack_and_write(storage, &bytes[..len], fill.items, scratch),
+                }?;
             }
             drop(oversized);
             oversized = match needs {
@@ -199,6 +225,10 @@ impl Spill {
     pub(crate) fn finish(self, charge: Loan) -> Arc<DiskCopy> {
         DiskCopy::new(self.writer.finish(), self.time, charge)
     }
+}
+
+fn packer<'a>(storage: &'a Storage, table: &'a Table) -> Packer<'a> {
+    Packer { storage, table, rule: None, with_digests: true }
 }
 
 /// Repeats a write for the block `id` while deleting other blocks' files makes room for it in the quota.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::codec::Codec;
 use crate::codec::objects::Object;
+use crate::codec::packed::Table;
 use crate::row::Layout;
 use crate::store::block::Pin;
 use crate::store::catalog::{self, Claim, OnMiss};
@@ -15,7 +16,7 @@ use crate::store::write::{BoxedSource, Chunker, Computation, Filled, Producer, T
 use super::load::OpenFile;
 use super::promote::promote;
 use super::reader::{FileRead, Reader, Recover};
-use super::recover::skip_delivered;
+use super::recover::{has_delivered_only_groups, skip_delivered};
 use super::stream::Stream;
 
 /// How to compute a block.
@@ -239,7 +240,13 @@ impl<'a, C: Codec> Finder<'a, C> {
 impl<'p, C: Codec> Recover<'p, C> for Recipe<'p, C> {
     fn resume(self: Box<Self>, old: &FileRead<'p, C>, codec: &C, layout: Layout) -> Result<Reader<'p, C>, Error> {
         let finder = Finder { target: &Target { storage: &old.storage, codec: codec.clone(), layout }, promotes: true };
-        let mut new = if old.file.was_forgotten.get() {
+        // Packing keeps values, but not what lies under a null or in padding. The checksum of a frame covers that too,
+        // so such a frame is compared with items that come straight from the producer.
+        let has_loose_bytes = |table: Table| !table.has_row_items() || layout == Layout::Spark;
+        let is_comparable = !old.storage.settings.may_pack_columns(self.level)
+            || !codec.table_source().table(layout).is_some_and(has_loose_bytes)
+            || has_delivered_only_groups(old);
+        let mut new = if old.file.was_forgotten.get() && is_comparable {
             finder.compute_if_missing(&old.id, *self, false)
         } else {
             finder.stream(&old.id, *self, None)

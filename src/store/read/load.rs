@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -10,24 +11,31 @@ use crate::disk::{self, Frame, IoFailure, Packing, SpillReader};
 use crate::memory::InTransit;
 use crate::store::block::{DiskCopy, Pin};
 use crate::store::evict::Storage;
+use crate::store::group::{Fault, GroupAt, GroupBytes, GroupReader, Progress};
 use crate::store::policy::Speeds;
 use crate::store::types::{BlockId, Counter, Error};
 
-/// Decompresses a chunk that has been in memory all along.
+/// The plain chunk that holds item `position`, from a compressed part in memory that ends before item `end`, and the
+/// number of the item after that chunk.
 pub(super) fn unpack(
     storage: &Storage,
     id: &BlockId,
-    stored: &[u8],
-    packing: Packing,
-) -> Result<InTransit<Buffer>, Error> {
+    groups: &mut GroupReader,
+    (stored, packing, end): (&[u8], Packing, u64),
+    position: u64,
+) -> Result<(InTransit<Buffer>, u64), Error> {
+    if packing.is_group() {
+        let (chunk, progress) =
+            groups.chunk_at(GroupAt { storage, id, bytes: GroupBytes::Memory(stored), end }, position)?;
+        return Ok((chunk, progress.end));
+    }
+    groups.close();
     let mut plain = storage.read_buffer(id, packing.plain_len())?;
     let started = Instant::now();
     assert!(packing.unpack(stored, &mut plain), "block {id} was compressed by this process, and does not decompress");
     storage.meters.unpack.record(plain.len(), started);
-    Ok(plain)
+    Ok((plain, end))
 }
-
-type LoadedChunk = (InTransit<Buffer>, u64);
 
 /// A block's file, open for reading.
 pub(super) struct OpenFile {
@@ -57,20 +65,41 @@ impl OpenFile {
         self.reader.frame_at(&self.copy.file, position).map_err(|cause| self.fail(storage, id, cause))
     }
 
-    /// The plain chunk that holds item `position`, and the number of the item after it. The inner error is the file's,
-    /// and the outer one is for lack of room.
+    /// The plain chunk that holds item `position`.
     pub(super) fn chunk_at(
         &self,
         storage: &Storage,
         id: &BlockId,
+        groups: &mut GroupReader,
         position: u64,
-    ) -> Result<Result<Option<LoadedChunk>, Error>, Error> {
-        let frame = match self.frame_at(storage, id, position) {
-            Ok(Some(frame)) => frame,
-            none => return Ok(none.map(|_| None)),
+    ) -> Result<Option<(InTransit<Buffer>, Progress)>, Fault> {
+        let Some(frame) = self.frame_at(storage, id, position).map_err(Fault::File)? else { return Ok(None) };
+        if frame.packing.is_group() {
+            return self.with_group(storage, id, &frame, |at| groups.chunk_at(at, position)).map(Some);
+        }
+        groups.close();
+        let mut buffer = storage.read_buffer(id, Self::room_for(&frame)).map_err(Fault::Other)?;
+        self.read_plain(storage, id, &frame, &mut buffer).map_err(Fault::File)?;
+        Ok(Some((buffer, Progress { end: frame.end, digest: frame.digest() })))
+    }
+
+    /// Gives `work` the group in `frame`, to read what it needs of it.
+    pub(super) fn with_group<T>(
+        &self,
+        storage: &Storage,
+        id: &BlockId,
+        frame: &Frame,
+        work: impl FnOnce(GroupAt<'_>) -> T,
+    ) -> T {
+        let read = |range: Range<usize>, out: &mut Vec<u8>| {
+            let (len, started) = (range.len(), Instant::now());
+            self.reader
+                .read_range(&self.copy.file, frame, range, out)
+                .map_err(|cause| self.fail(storage, id, cause))?;
+            self.copy.add_time(storage.meters.read.record(len, started));
+            Ok(())
         };
-        let mut buffer = storage.read_buffer(id, Self::room_for(&frame))?;
-        Ok(self.read_plain(storage, id, &frame, &mut buffer).map(|()| Some((buffer, frame.end))))
+        work(GroupAt { storage, id, bytes: GroupBytes::File(frame.stored_len(), &read), end: frame.end })
     }
 
     /// The buffer that [`OpenFile::read_plain`] takes.

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::codec::Codec;
 use crate::disk::Packing;
 use crate::store::block::{DiskCopy, Holder, Part, Pin, Pinned, RECORD_BYTES};
+use crate::store::group::{Fault, GroupReader};
 use crate::store::policy::Bid;
 use crate::store::types::{BlockId, Error, Origin};
 use crate::store::write::{Copier, Draft, Role, Target, UnplacedData, UnplacedPart};
@@ -43,22 +44,36 @@ pub(super) fn promote<C: Codec>(
         return Ok(None);
     }
     let (as_stored, mut start) = (storage.settings.packs_in_memory(level), 0);
+    let mut groups = GroupReader::new(&target.codec, target.layout);
     while let Some(frame) = &file.frame_at(storage, id, start)? {
-        let room = if as_stored { frame.stored_len() } else { OpenFile::room_for(frame) };
-        let Some(mut buffer) = draft.with_room(|| storage.budget.transit_buffer(room)) else { return Ok(None) };
-        let packing = if as_stored {
-            file.read_stored(storage, id, frame, &mut buffer).map(|()| frame.packing)?
+        let (packing, buffer, end) = if frame.packing.is_group() && !as_stored {
+            // Decoding may evict any block for its room, so it is begun only if the draft's own rule finds that room.
+            if draft.with_room(|| storage.budget.transit_loan(storage.budget.chunk)).is_none() {
+                return Ok(None);
+            }
+            match file.with_group(storage, id, frame, |at| groups.chunk_at(at, start)) {
+                Ok((chunk, progress)) => (Packing::plain(chunk.len()), chunk, progress.end),
+                Err(Fault::Other(_)) => return Ok(None),
+                Err(Fault::File(error)) => return Err(error),
+            }
         } else {
-            file.read_plain(storage, id, frame, &mut buffer).map(|()| Packing::plain(buffer.len()))?
+            let room = if as_stored { frame.stored_len() } else { OpenFile::room_for(frame) };
+            let Some(mut buffer) = draft.with_room(|| storage.budget.transit_buffer(room)) else { return Ok(None) };
+            let packing = if as_stored {
+                file.read_stored(storage, id, frame, &mut buffer).map(|()| frame.packing)?
+            } else {
+                file.read_plain(storage, id, frame, &mut buffer).map(|()| Packing::plain(buffer.len()))?
+            };
+            (packing, buffer, frame.end)
         };
-        let items = (frame.end - std::mem::replace(&mut start, frame.end)) as usize;
+        let items = (end - std::mem::replace(&mut start, end)) as usize;
         let fits = if draft.takes_objects() {
             // SAFETY: the chunk is plain, passed its checksum, and is of this codec and layout.
             let chunk = unsafe { Pinned::new(target.codec.clone(), target.layout, Holder::Loaded(buffer)) };
             Copier::new(&chunk, &target.codec, 0..items).is_some_and(|mut copier| draft.drain(&mut copier).is_ok())
         } else {
             let data = UnplacedData::Chunk { len: buffer.len(), buffer, packing };
-            draft.keep(UnplacedPart { data, end: frame.end, items }).is_ok()
+            draft.keep(UnplacedPart { data, end, items }).is_ok()
         };
         if !fits {
             return Ok(None);

@@ -5,10 +5,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::codec::Codec;
+use crate::codec::packed::Table;
 use crate::disk::Packing;
 use crate::row::Layout;
 use crate::store::block::{Data, Flag, Holder, Pin, Pinned, Value};
 use crate::store::evict::Storage;
+use crate::store::group::{Fault, GroupAt, GroupBytes, GroupReader, OpenGroup, Progress};
 use crate::store::types::{BlockId, Error, Placement};
 
 use super::load::{self, OpenFile};
@@ -44,7 +46,7 @@ enum Supply<'p, C: Codec> {
 }
 
 enum Other<'p, C: Codec> {
-    Compressed(Pin, Arc<Storage>, BlockId),
+    Compressed(Pin, Arc<Storage>, BlockId, GroupReader),
     Disk(FileRead<'p, C>),
     Stream(Box<StreamRead<'p, C>>),
 }
@@ -54,8 +56,17 @@ pub(super) struct FileRead<'p, C: Codec> {
     pub(super) id: BlockId,
     pub(super) file: OpenFile,
     pub(super) recovery: Option<Box<dyn Recover<'p, C> + 'p>>,
-    /// The end of the furthest frame that has been delivered.
-    pub(super) delivered: u64,
+    /// The furthest that it has delivered.
+    pub(super) delivered: Progress,
+    groups: GroupReader,
+}
+
+impl<C: Codec> FileRead<'_, C> {
+    fn note(&mut self, progress: Progress) {
+        if progress.end > self.delivered.end {
+            self.delivered = progress;
+        }
+    }
 }
 
 /// Goes on with a read whose file could not be read.
@@ -74,8 +85,9 @@ struct StreamRead<'p, C: Codec> {
 
 impl<C: Codec> Supply<'_, C> {
     #[inline(never)]
-    fn compressed(pin: Pin, storage: &Arc<Storage>, id: &BlockId) -> Self {
-        Self::Other(Box::new(Other::Compressed(pin, Arc::clone(storage), id.clone())))
+    fn compressed(pin: Pin, storage: &Arc<Storage>, id: &BlockId, codec: &C) -> Self {
+        let groups = GroupReader::new(codec, pin.class().kind.layout);
+        Self::Other(Box::new(Other::Compressed(pin, Arc::clone(storage), id.clone(), groups)))
     }
 }
 
@@ -108,7 +120,7 @@ impl<'p, C: Codec> Reader<'p, C> {
     pub(super) fn of_memory(storage: &Arc<Storage>, id: &BlockId, codec: &C, pin: Pin) -> Self {
         debug_assert!(pin.class().kind.is_read_by(codec));
         let (layout, is_serialized) = (pin.class().kind.layout, pin.record().state().has(Flag::Serialized));
-        let supply = if is_serialized { Supply::compressed(pin, storage, id) } else { Supply::InPlace(pin) };
+        let supply = if is_serialized { Supply::compressed(pin, storage, id, codec) } else { Supply::InPlace(pin) };
         Self { codec: codec.clone(), layout, position: 0, supply }
     }
 
@@ -121,7 +133,8 @@ impl<'p, C: Codec> Reader<'p, C> {
         file: OpenFile,
         recovery: Option<Box<dyn Recover<'p, C> + 'p>>,
     ) -> Self {
-        let read = FileRead { storage: Arc::clone(storage), id: id.clone(), file, recovery, delivered: 0 };
+        let (delivered, groups) = (Progress::default(), GroupReader::new(codec, layout));
+        let read = FileRead { storage: Arc::clone(storage), id: id.clone(), file, recovery, delivered, groups };
         Self { codec: codec.clone(), layout, position: 0, supply: Supply::Other(Box::new(Other::Disk(read))) }
     }
 
@@ -212,7 +225,10 @@ impl<'p, C: Codec> Reader<'p, C> {
         Ok(())
     }
 
-    #[cfg(feature = "arrow")]
+    pub(super) fn position(&self) -> u64 {
+        self.position
+    }
+
     pub(super) fn codec(&self) -> &C {
         &self.codec
     }
@@ -235,25 +251,27 @@ impl<'p, C: Codec> Reader<'p, C> {
         let position = self.position;
         let Supply::Other(other) = &mut self.supply else { return self.next_chunk() };
         let (holder, end) = match &mut **other {
-            Other::Compressed(pin, storage, id) => match part_at(pin, position) {
+            Other::Compressed(pin, storage, id, groups) => match part_at(pin, position) {
                 Some((_, end, Some((stored, packing)))) if !packing.is_plain() => {
-                    (Holder::Loaded(load::unpack(storage, id, stored, packing)?), end)
+                    let (chunk, end) = load::unpack(storage, id, groups, (stored, packing, end), position)?;
+                    (Holder::Loaded(chunk), end)
                 }
                 Some((index, end, _)) => (Holder::Shared(pin.clone(), index), end),
-                None => return Ok(None),
+                None => {
+                    groups.close();
+                    return Ok(None);
+                }
             },
-            Other::Disk(read) => match read.file.chunk_at(&read.storage, &read.id, position)? {
-                Ok(Some((buffer, end))) => {
-                    read.delivered = read.delivered.max(end);
-                    (Holder::Loaded(buffer), end)
+            Other::Disk(read) => match read.file.chunk_at(&read.storage, &read.id, &mut read.groups, position) {
+                Ok(Some((buffer, progress))) => {
+                    read.note(progress);
+                    (Holder::Loaded(buffer), progress.end)
                 }
-                Ok(None) => return Ok(None),
-                Err(error) => {
-                    let recovery = read.recovery.take().ok_or(error)?;
-                    *self = recovery.resume(read, &self.codec, self.layout)?;
-                    self.position = position;
-                    return self.next_chunk();
+                Ok(None) => {
+                    read.groups.close();
+                    return Ok(None);
                 }
+                Err(fault) => return self.recover(fault).and_then(|()| self.next_chunk()),
             },
             Other::Stream(read) => {
                 let first = read.passed - read.returned.as_ref().map_or(0, |chunk| chunk.len() as u64);
@@ -271,6 +289,59 @@ impl<'p, C: Codec> Reader<'p, C> {
             }
         };
         Ok(Some(self.deliver(holder, end)))
+    }
+
+    /// If the next item lies in a group of a stored block, runs `work` on that group and returns true. `work` sets the
+    /// last piece that it has dealt with, if any, and the reader goes on after that piece, even if `work` then failed.
+    /// If the failure was the file's, the block has been computed again when this returns.
+    pub(super) fn with_group(
+        &mut self,
+        work: impl FnOnce(&mut OpenGroup, GroupAt<'_>, &Table, &mut Option<usize>) -> Result<(), Fault>,
+    ) -> Result<bool, Error> {
+        let Supply::Other(other) = &mut self.supply else { return Ok(false) };
+        let mut progress = None;
+        let run = |groups: &mut GroupReader, at: GroupAt<'_>| {
+            groups.with(at, |group, table| {
+                let mut last = None;
+                let outcome = work(group, at, table, &mut last);
+                progress = last.map(|piece| group.progress(piece));
+                outcome
+            })
+        };
+        let outcome = match &mut **other {
+            Other::Compressed(pin, storage, id, groups) => match part_at(pin, self.position) {
+                Some((_, end, Some((stored, packing)))) if packing.is_group() => {
+                    run(groups, GroupAt { storage, id, bytes: GroupBytes::Memory(stored), end })
+                }
+                _ => return Ok(false),
+            },
+            Other::Disk(read) => match read.file.frame_at(&read.storage, &read.id, self.position) {
+                Ok(Some(frame)) if frame.packing.is_group() => {
+                    let outcome = read.file.with_group(&read.storage, &read.id, &frame, |at| run(&mut read.groups, at));
+                    progress.into_iter().for_each(|progress| read.note(progress));
+                    outcome
+                }
+                Ok(_) => return Ok(false),
+                Err(error) => Err(Fault::File(error)),
+            },
+            Other::Stream(_) => return Ok(false),
+        };
+        self.position = progress.map_or(self.position, |progress| progress.end);
+        outcome.or_else(|fault| self.recover(fault)).map(|()| true)
+    }
+
+    /// Becomes a reader of the recomputed block, at the same position, if the fault is its file's and that can be done.
+    fn recover(&mut self, fault: Fault) -> Result<(), Error> {
+        let Supply::Other(other) = &mut self.supply else { return Err(fault.into()) };
+        let (read, error) = match (&mut **other, fault) {
+            (Other::Disk(read), Fault::File(error)) => (read, error),
+            (_, fault) => return Err(fault.into()),
+        };
+        let (recovery, position) = (read.recovery.take().ok_or(error)?, self.position);
+        read.groups.close();
+        *self = recovery.resume(read, &self.codec, self.layout)?;
+        self.position = position;
+        Ok(())
     }
 
     /// Pins the holder's items from the position on. `end` is the number of the item after them.

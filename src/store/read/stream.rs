@@ -8,6 +8,7 @@ use crate::memory::TransitMark;
 use crate::store::block::{Data, Holder, Part};
 use crate::store::evict::Storage;
 use crate::store::flight::{self, Cycle};
+use crate::store::group::GroupReader;
 use crate::store::types::{BlockId, Error};
 use crate::store::write::{BoxedSource, Chunker, Computation, Draft, Role};
 
@@ -19,6 +20,7 @@ pub(super) struct Stream<'p, C: Codec> {
     storage: Arc<Storage>,
     written: Option<OpenFile>,
     held: VecDeque<Part>,
+    groups: GroupReader,
     chunker: Chunker<C>,
     /// `None` once it has ended.
     source: Option<BoxedSource<'p, C>>,
@@ -43,6 +45,7 @@ impl<'p, C: Codec> Stream<'p, C> {
             storage: Arc::clone(storage),
             written: None,
             held: VecDeque::new(),
+            groups: GroupReader::new(&chunker.codec, chunker.layout),
             chunker,
             source,
             as_objects,
@@ -53,6 +56,7 @@ impl<'p, C: Codec> Stream<'p, C> {
     }
 
     pub(super) fn resuming(mut draft: Draft<C>, source: Option<BoxedSource<'p, C>>) -> Result<Self, Error> {
+        draft.unstage();
         let (as_objects, copy) = (draft.takes_objects(), draft.take_file().filter(|copy| copy.file.items() > 0));
         let Draft { storage, chunker, parts, role: Role::Read(computation), .. } = draft else {
             unreachable!("it is being read")
@@ -84,9 +88,9 @@ impl<'p, C: Codec> Stream<'p, C> {
     fn advance(&mut self, position: u64) -> Result<Option<(Holder, u64)>, Error> {
         let (storage, id) = (Arc::clone(&self.storage), self.id().clone());
         if let Some(file) = &self.written
-            && let Some((buffer, end)) = file.chunk_at(&storage, &id, position)??
+            && let Some((buffer, progress)) = file.chunk_at(&storage, &id, &mut self.groups, position)?
         {
-            return Ok(Some((Holder::Loaded(buffer), end)));
+            return Ok(Some((Holder::Loaded(buffer), progress.end)));
         }
         self.written = None;
         let (mut part, mark) = loop {
@@ -98,7 +102,12 @@ impl<'p, C: Codec> Stream<'p, C> {
         };
         match &part.data {
             Data::Chunk(stored, packing) if !packing.is_plain() => {
-                return Ok(Some((Holder::Loaded(load::unpack(&storage, &id, stored, *packing)?), part.end)));
+                let (chunk, end) =
+                    load::unpack(&storage, &id, &mut self.groups, (stored, *packing, part.end), position)?;
+                if end < part.end {
+                    self.held.push_front(part);
+                }
+                return Ok(Some((Holder::Loaded(chunk), end)));
             }
             // An object's size is known only once it exists, so the last one may have overrun the charge.
             Data::Objects(segment, _) if segment.bytes() > part.charge.bytes() => {
@@ -114,6 +123,7 @@ impl<'p, C: Codec> Stream<'p, C> {
             }
             _ => {}
         }
+        self.groups.close();
         let end = part.end;
         Ok(Some((Holder::Owned(part, mark), end)))
     }

@@ -25,7 +25,7 @@ impl Default for Settings {
             storage_fraction: 0.5,
             execution_wait: Duration::from_secs(30),
             memory_wait: Duration::from_secs(2),
-            memory_compression: Compression::Lz4,
+            memory_compression: Compression::Columns,
             disk_compression: Compression::None,
         }
     }
@@ -42,6 +42,16 @@ impl Settings {
     /// has nowhere further to go, so it may take the room of any.
     pub(crate) fn protected_on_disk<'a>(&self, id: &'a BlockId, origin: Origin) -> Option<&'a DatasetId> {
         self.protected(id).filter(|_| origin == Origin::Recomputable)
+    }
+
+    /// How the chunks in this level's files are compressed.
+    pub(crate) fn compression_on_disk(&self, level: StorageLevel) -> Compression {
+        if self.packs_in_memory(level) { self.memory_compression } else { self.disk_compression }
+    }
+
+    /// Whether a table that is written at this level may be packed by column at once.
+    pub(crate) fn may_pack_columns(&self, level: StorageLevel) -> bool {
+        self.compression_on_disk(level) == Compression::Columns
     }
 
     /// Whether memory holds this level's chunks compressed. If so they go to disk and back as they are.

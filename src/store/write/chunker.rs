@@ -73,6 +73,7 @@ impl UnplacedPart {
         if compression != Compression::None {
             let mut workspace = storage.budget.workspace(packed_bound(piece_len.min(*len)));
             (*len, *packing) = compression.pack_in_place(&mut buffer[..*len], piece_len, workspace.bytes());
+            *packing = packing.as_final();
         }
         if buffer.len() > piece_len {
             buffer.truncate(*len);

@@ -26,6 +26,7 @@ impl<C: Codec> Draft<C> {
             return Ok(stored);
         }
         last.map(|last| self.prepare(last)).map_or(Ok(()), |last| self.keep(last))?;
+        self.pack_staged(false)?;
         let (storage, run) = (Arc::clone(&self.storage), self.role.computation().expect("it is being filled").run());
         let finish = |copy: &mut NewCopy<'_>| storage.catalog.finish_fill(claim, copy, run, false);
         if let Some(placement) = self.in_memory
@@ -88,6 +89,7 @@ impl<C: Codec> Draft<C> {
         let placed = self.parts.iter().map(|part| {
             if let Data::Chunk(stored, packing) = &part.data { Some((&stored[..], *packing)) } else { None }
         });
+        let staged = self.staging.chunks().map(|chunk| Some((chunk, Packing::plain(chunk.len()))));
         let last = last.map(|last| {
             if let UnplacedData::Chunk { buffer, len, packing } = &last.data {
                 Some((&buffer[..*len], *packing))
@@ -95,7 +97,7 @@ impl<C: Codec> Draft<C> {
                 None
             }
         });
-        for chunk in placed.chain(last) {
+        for chunk in placed.chain(staged).chain(last) {
             let (chunk, _): (_, Packing) = chunk.filter(|(_, packing)| packing.is_plain())?;
             len += chunk.len() - HEADER;
             // A chunk may have a gap, which joining closes.
@@ -120,7 +122,7 @@ impl<C: Codec> Draft<C> {
             SmallChunk { stored, packing: *packing, items: part.items },
             small::longest_chunk(&self.storage, key.tail().len()),
         );
-        (chunk.payload_len(0).max(packing.plain_len()) <= longest).then_some(chunk)
+        (chunk.payload_len(0).max(packing.plain_len()) <= longest && !packing.is_group()).then_some(chunk)
     }
 
     /// Hands the parts to `finish`, evicting for what that needs. If it fails they are still the draft's.

@@ -1,5 +1,5 @@
-//! A block being written, a part at a time. This is its state. `place` finds each part a place in memory,
-//! `overflow` moves it to disk, and `commit` stores it.
+//! A block being written, a part at a time. This is its state. `staging` packs a table's chunks by column,
+//! `place` finds each part a place in memory, `overflow` moves it to disk, and `commit` stores it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -16,6 +16,7 @@ use crate::store::types::{BlockId, Error, Origin, Placement, StorageLevel};
 use super::chunker::Chunker;
 use super::computation::Computation;
 use super::small::rule_for_fill;
+use super::staging::Staging;
 use super::target::Target;
 
 pub(crate) struct Draft<C: Codec> {
@@ -29,8 +30,9 @@ pub(crate) struct Draft<C: Codec> {
     pub(super) joins_window: Option<bool>,
     /// `None` once the block is going to disk.
     pub(super) in_memory: Option<Placement>,
-    /// The items so far are those of the file, and then these. Both are whole after any failure.
+    /// The items so far are those of the file, then these, and then the staged ones. All are whole after any failure.
     pub(crate) parts: VecDeque<Part>,
+    pub(super) staging: Staging,
     pub(super) file: File,
     /// For the frames that the block has, or would have if it were spilled.
     pub(super) frames_charge: Loan,
@@ -94,6 +96,7 @@ impl<C: Codec> Draft<C> {
             joins_window: None,
             in_memory: level.in_memory(C::Object::EXISTS),
             parts: VecDeque::new(),
+            staging: Staging::default(),
             file: File::None,
             frames_charge: Loan::default(),
             objects_seen: (0, 0),

@@ -4,10 +4,13 @@
 use std::io::{self, Read};
 use std::sync::Arc;
 
+use crate::arena::Buffer;
 use crate::codec::Codec;
-use crate::row::table;
+use crate::memory::InTransit;
+use crate::row::{Layout, table};
 use crate::store::block::{Holder, Pinned};
 use crate::store::evict::Storage;
+use crate::store::group::{GroupAt, GroupBytes, GroupReader};
 use crate::store::types::{BlockId, Error};
 
 use super::target::Target;
@@ -18,7 +21,18 @@ pub(crate) struct Importer<C, R> {
     storage: Arc<Storage>,
     id: BlockId,
     codec: C,
+    /// The layout that packed rows are decoded to.
+    layout: Layout,
     wire: Wire<R>,
+    group: Option<Group>,
+}
+
+/// A group of packed columns that has been read, and is being decoded a piece at a time. Each piece is validated like
+/// any other chunk, so no outside bytes are ever stored packed.
+struct Group {
+    bytes: InTransit<Buffer>,
+    reader: GroupReader,
+    next_piece: usize,
 }
 
 impl<C: Codec, R: Read> Importer<C, R> {
@@ -32,26 +46,57 @@ impl<C: Codec, R: Read> Importer<C, R> {
                 requested: requested.to_string(),
             });
         }
-        Ok(Self { storage: Arc::clone(target.storage), id: id.clone(), codec: target.codec.clone(), wire })
+        Ok(Self {
+            storage: Arc::clone(target.storage),
+            id: id.clone(),
+            codec: target.codec.clone(),
+            wire,
+            group: None,
+            layout: target.layout,
+        })
     }
 
     /// It is not to be called again after an error or the end.
     pub(crate) fn next_chunk(&mut self) -> Result<Option<Pinned<C>>, Error> {
+        let Some(mut buffer) = self.next_unchecked()? else { return Ok(None) };
         let failed = |cause| failed(&self.id, cause);
-        let Some((stored_len, packing)) = self.wire.read_chunk_head().map_err(failed)? else { return Ok(None) };
-        let (bytes, limit) = (packing.read_room(stored_len), self.storage.budget.largest_buffer());
-        if bytes > limit {
-            return Err(Error::ItemTooLarge { block: self.id.clone(), bytes, limit });
-        }
-        let mut buffer = self.storage.read_buffer(&self.id, bytes)?;
-        packing.read_into(&mut buffer, |stored| self.wire.read_section(stored)).map_err(failed)?;
-        buffer.truncate(packing.plain_len());
         let layout = self.codec.validate(&mut buffer).map_err(|reason| failed(invalid(reason)))?;
         if table::item_count(&buffer) == 0 {
             return Err(failed(invalid("a chunk has no items")));
         }
         // SAFETY: the codec has validated the chunk, which is plain and in this layout.
         Ok(Some(unsafe { Pinned::new(self.codec.clone(), layout, Holder::Loaded(buffer)) }))
+    }
+
+    fn next_unchecked(&mut self) -> Result<Option<InTransit<Buffer>>, Error> {
+        let failed = |cause| failed(&self.id, cause);
+        if self.group.is_none() {
+            let Some((stored_len, packing)) = self.wire.read_chunk_head().map_err(failed)? else { return Ok(None) };
+            let bytes = if packing.is_group() { stored_len } else { packing.read_room(stored_len) };
+            let limit = self.storage.budget.largest_buffer();
+            if bytes > limit {
+                return Err(Error::ItemTooLarge { block: self.id.clone(), bytes, limit });
+            }
+            let mut bytes = self.storage.read_buffer(&self.id, bytes)?;
+            if !packing.is_group() {
+                packing.read_into(&mut bytes, |stored| self.wire.read_section(stored)).map_err(failed)?;
+                bytes.truncate(packing.plain_len());
+                return Ok(Some(bytes));
+            }
+            self.wire.read_section(&mut bytes).map_err(failed)?;
+            self.group = Some(Group { bytes, reader: GroupReader::new(&self.codec, self.layout), next_piece: 0 });
+        }
+        let Group { bytes, reader, next_piece } = self.group.as_mut().expect("one has been read");
+        let at = GroupAt { storage: &self.storage, id: &self.id, bytes: GroupBytes::Memory(bytes), end: 0 };
+        let decoded =
+            reader.with(at, |group, table| Ok((group.chunk(at, table, *next_piece)?, group.head.pieces.len())));
+        let (chunk, pieces) = decoded.map_err(|fault| match fault.into() {
+            Error::Row(error) => failed(invalid(error.to_string())),
+            error => error,
+        })?;
+        *next_piece += 1;
+        self.group.take_if(|group| group.next_piece == pieces);
+        Ok(Some(chunk))
     }
 
     pub(crate) fn stream(&mut self) -> &mut R {

@@ -1,6 +1,6 @@
 //! Moving a draft to disk: from the start, when memory has no more room for it, or when others need what it holds.
 
-use crate::codec::Codec;
+use crate::codec::{Codec, Kind};
 use crate::memory::Purpose;
 use crate::row::table::HEADER;
 use crate::store::block::DiskCopy;
@@ -65,6 +65,7 @@ impl<C: Codec> Draft<C> {
     /// Moves all that it holds to disk for another request's sake, and returns the memory that this freed. A failure
     /// loses no item, and shows again if the draft itself needs the disk.
     pub(super) fn flush(&mut self) -> usize {
+        self.unstage();
         let (was_in_memory, open_bytes) = (self.in_memory, self.chunker.open_chunk_bytes());
         let held = |draft: &Self| draft.parts.iter().map(|part| part.data.bytes()).sum::<usize>();
         let before = held(self) + open_bytes;
@@ -95,18 +96,15 @@ impl<C: Codec> Draft<C> {
         before - held(self) - self.chunker.open_chunk_bytes()
     }
 
-    /// Takes the open part in the form that it is to be kept in, unless it is empty.
+    /// Takes the open part and counts it, unless it is empty.
     pub(super) fn take_open_part(&mut self) -> Option<UnplacedPart> {
         self.chunker.take().map(|unplaced| self.prepare(unplaced))
     }
 
-    /// Counts a new part, and compresses it if its level says so.
-    pub(super) fn prepare(&mut self, mut unplaced: UnplacedPart) -> UnplacedPart {
+    /// Counts a new part.
+    pub(super) fn prepare(&mut self, unplaced: UnplacedPart) -> UnplacedPart {
         self.role.computation().into_iter().for_each(|computation| computation.bytes += unplaced.bytes());
         self.largest_chunk = self.largest_chunk.max(unplaced.plain_chunk_len());
-        if self.storage.settings.packs_in_memory(self.level) {
-            unplaced.compress(&self.storage, self.storage.settings.memory_compression);
-        }
         unplaced
     }
 
@@ -124,7 +122,7 @@ impl<C: Codec> Draft<C> {
             self.file = File::Open(Spill::create(storage, id, self.level, self.origin)?);
         }
         let File::Open(spill) = &mut self.file else { unreachable!("a draft ends when its file is finished") };
-        spill.write_parts(storage, &self.parts, self.chunker.layout)?;
+        spill.write_parts(storage, &self.parts, &Kind::of(&self.chunker.codec, self.chunker.layout))?;
         self.parts.clear();
         // A read that meets damage needs the list to go on, so a recomputable block keeps it in memory if it can.
         let list_bytes = spill.file().entries() * DiskCopy::BYTES_PER_FRAME;

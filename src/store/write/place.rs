@@ -66,7 +66,7 @@ impl<C: Codec> Draft<C> {
     }
 
     /// Finds a place for a part: in memory, or else on disk after all the parts before it.
-    pub(crate) fn keep(&mut self, unplaced: UnplacedPart) -> Result<(), Error> {
+    pub(super) fn place(&mut self, unplaced: UnplacedPart) -> Result<(), Error> {
         let (mut frames, mut oversized) = (1, 0);
         if let UnplacedData::Objects(segment, _) = &unplaced.data {
             self.objects_seen = (self.objects_seen.0 + segment.bytes(), self.objects_seen.1 + unplaced.items);
@@ -129,8 +129,11 @@ impl<C: Codec> Draft<C> {
                 });
             }
             UnplacedData::Chunk { buffer, packing, .. } => {
-                let spare =
-                    if packing.plain_len() > budget.chunk { self.storage.streaming_room(&self.chunker.id) } else { 0 };
+                let spare = if packing.plain_len() > budget.chunk && !packing.is_group() {
+                    self.storage.streaming_room(&self.chunker.id)
+                } else {
+                    0
+                };
                 self.with_room(|| budget.cache_loan_keeping(overhead, buffer, spare))
             }
             UnplacedData::Objects(segment, _) => {
@@ -171,7 +174,11 @@ impl<C: Codec> Draft<C> {
         if generous > modest && storage.with_room(Rule { is_needed: false, ..rule }, open_in_cache_room).is_ok() {
             return Ok(());
         }
-        let open = || chunker.open(budget, want, modest);
+        let mut open = || chunker.open(budget, want, modest);
+        if !self.staging.is_empty() {
+            let opened = storage.with_room(rule, &mut open);
+            return opened.or_else(|_| self.pack_staged(false));
+        }
         if self.parts.is_empty() {
             return urgency.allocate(&storage, (&id, rule), modest, open);
         }

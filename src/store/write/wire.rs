@@ -11,9 +11,10 @@ use crate::row::layout::read_u32;
 use crate::row::table::MAX_CHUNK_BYTES;
 
 const MAGIC: [u8; 8] = *b"OFFHEAPB";
-const VERSION: u32 = 1;
+/// Version 2 may hold groups of packed columns. An export that cannot have any is version 1, which older releases read.
+const VERSION: u32 = 2;
 const MAX_DESCRIPTION: usize = 64 << 20;
-const COMPRESSIONS: [Compression; 3] = [Compression::None, Compression::Lz4, Compression::Zstd];
+const COMPRESSIONS: [Compression; 4] = [Compression::None, Compression::Lz4, Compression::Zstd, Compression::Columns];
 
 /// Bad bytes are [`io::ErrorKind::InvalidData`], and too few are [`io::ErrorKind::UnexpectedEof`].
 pub(crate) struct Wire<S> {
@@ -21,14 +22,20 @@ pub(crate) struct Wire<S> {
     checksum: u64,
     /// The bytes written so far.
     pub(crate) len: u64,
+    may_hold_groups: bool,
 }
 
 pub(crate) fn invalid(reason: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, reason.into())
 }
 
+/// No checksum covers the version's own bytes, so a changed version has to make the first one fail.
+fn first_checksum(seed: u64, version: u32) -> u64 {
+    seed ^ u64::from(version - 1)
+}
+
 impl<W: Write> Wire<W> {
-    pub(crate) fn create(mut stream: W, seed: u64, contents: &Contents) -> io::Result<Self> {
+    pub(crate) fn create(mut stream: W, seed: u64, contents: &Contents, may_hold_groups: bool) -> io::Result<Self> {
         let (kind, description) = match contents {
             Contents::Rows(schema) => (1, schema.to_string()),
             Contents::Bytes => (2, String::new()),
@@ -38,8 +45,9 @@ impl<W: Write> Wire<W> {
         if description.len() > MAX_DESCRIPTION {
             return Err(invalid("its schema is longer than 64 MiB"));
         }
-        stream.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
-        let mut wire = Self { stream, checksum: seed, len: 12 };
+        let version = if may_hold_groups { VERSION } else { 1 };
+        stream.write_all(&[&MAGIC[..], &version.to_le_bytes()].concat())?;
+        let mut wire = Self { stream, checksum: first_checksum(seed, version), len: 12, may_hold_groups };
         wire.write_head(kind, description.len(), 0)?;
         wire.write_section(description.as_bytes())?;
         Ok(wire)
@@ -75,13 +83,11 @@ impl<R: Read> Wire<R> {
         if start[..8] != MAGIC {
             return Err(invalid("it is not an exported block"));
         }
-        if read_u32(&start, 8) != VERSION as usize {
-            return Err(invalid(format!(
-                "it has format version {}, and this release reads {VERSION}",
-                read_u32(&start, 8)
-            )));
+        let version = read_u32(&start, 8) as u32;
+        if !(1..=VERSION).contains(&version) {
+            return Err(invalid(format!("it has format version {version}, and this release reads 1 to {VERSION}")));
         }
-        let mut wire = Self { stream, checksum: seed, len: 0 };
+        let mut wire = Self { stream, checksum: first_checksum(seed, version), len: 0, may_hold_groups: version > 1 };
         let (kind, len, _) = wire.read_head()?;
         if len > MAX_DESCRIPTION {
             return Err(invalid("its schema is longer than 64 MiB"));
@@ -104,7 +110,10 @@ impl<R: Read> Wire<R> {
     /// The next chunk's stored length and packing, or `None` at the end of the block.
     pub(crate) fn read_chunk_head(&mut self) -> io::Result<Option<(usize, Packing)>> {
         let (code, stored_len, plain_len) = self.read_head()?;
-        match COMPRESSIONS.get(usize::from(code)) {
+        match COMPRESSIONS
+            .get(usize::from(code))
+            .filter(|&&known| self.may_hold_groups || known != Compression::Columns)
+        {
             _ if plain_len > MAX_CHUNK_BYTES => Err(invalid("a chunk is larger than 2 GiB")),
             Some(Compression::None) if stored_len == 0 && plain_len == 0 => Ok(None),
             Some(&compression) if stored_len <= plain_len && (stored_len == plain_len) == (code == 0) => {
