@@ -67,8 +67,8 @@ pub use row::Record;
 #[cfg(feature = "store")]
 pub use store::{
     Advice, BlockEvent, BlockId, BlockManager, BlockStatus, Blocks, BoxError, Builder, Costs, DatasetId, DatasetReport,
-    Error, Eviction, Lookup, Origin, Pinned, Placement, Reader, Reason, Report, Reservation, Resized, Scratch, Stats,
-    StorageLevel, Stored, TaskMemory, Waiter, WeakBlockManager, Writer,
+    Error, Eviction, Lookup, Origin, Pinned, Placement, Reader, Reason, Report, Reservation, Resized, Scan, Scratch,
+    Stats, StorageLevel, Stored, TaskMemory, Waiter, WeakBlockManager, Writer,
 };
 
 /// What `#[derive(Record)]` expands to. It may change in any release.

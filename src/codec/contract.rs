@@ -69,6 +69,10 @@ pub trait Codec: Sealed + Clone + Send + Sync + 'static {
     }
 }
 
+/// A codec whose items make a table, which can be packed by column and [scanned](crate::Reader::scan): [`Records`](super::Records),
+/// [`Rows`](super::Rows) and `ArrowColumns`.
+pub trait Columnar: Codec {}
+
 /// Something that can be written to a block of codec `C`. The [module](super) lists them.
 #[diagnostic::on_unimplemented(message = "`{Self}` cannot be written to a block of `{C}`")]
 pub trait Input<C: Codec>: Encode<C> {}

@@ -20,12 +20,13 @@ pub(crate) mod objects;
 pub(crate) mod packed;
 mod records;
 mod rows;
+pub(crate) mod scan;
 
 pub use archived::{Archivable, Rkyv};
 pub use bytes::Bytes;
 #[cfg(feature = "arrow")]
 pub use columns::{ArrowColumn, ArrowColumnView, ArrowColumns};
-pub use contract::{Codec, Input};
+pub use contract::{Codec, Columnar, Input};
 pub(crate) use contract::{Contents, Encode, ItemError, Kind};
 pub(crate) use digest::Digest;
 pub use records::Records;

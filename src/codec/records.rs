@@ -11,7 +11,7 @@ use crate::row::{Chunk, Layout, Record, RowError, encode, typed};
 
 use super::objects::Object;
 use super::packed::TableSource;
-use super::{Codec, Contents, Encode, ItemError};
+use super::{Codec, Columnar, Contents, Encode, ItemError};
 
 /// Blocks of a Rust type, as rows or as objects.
 ///
@@ -55,6 +55,8 @@ impl<T> fmt::Debug for Records<T> {
 }
 
 impl<T> Sealed for Records<T> {}
+
+impl<T: Record> Columnar for Records<T> {}
 
 impl<T: Record> Codec for Records<T> {
     type View<'a> = T::View<'a>;

@@ -9,7 +9,7 @@ use crate::row::{Chunk, Layout, Row, RowError, Schema, ToRow, validate};
 
 use super::objects::NoObject;
 use super::packed::TableSource;
-use super::{Codec, Contents, Encode, ItemError};
+use super::{Codec, Columnar, Contents, Encode, ItemError};
 
 /// Blocks of rows whose schema is known only at run time.
 ///
@@ -38,6 +38,8 @@ impl Rows {
 }
 
 impl Sealed for Rows {}
+
+impl Columnar for Rows {}
 
 impl Codec for Rows {
     type View<'a> = Row<'a>;

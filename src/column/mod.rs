@@ -9,4 +9,4 @@ mod simd;
 pub(crate) mod values;
 
 pub use filter::{ColumnRef, Filter, Literal, col};
-pub use values::{Column, Number};
+pub use values::{Batch, Column, Number};

@@ -3,7 +3,10 @@
 use std::convert::Infallible;
 use std::ops::Range;
 
-use crate::{BoxError, Error, Record};
+use crate::codec::Records;
+use crate::column::{ColumnRef, Filter};
+use crate::store::plan_for;
+use crate::{BoxError, Error, Record, Scan};
 
 use super::cursor::Cursor;
 use super::handle::failed;
@@ -109,6 +112,39 @@ impl<T: Record> Dataset<T> {
         self.try_fold(|| (), |(), item| visit(item), |(), ()| Ok(()))
     }
 
+    /// Runs `task` on a [scan](crate::Reader::scan) of each partition, and returns the results in order. A dataset that
+    /// is persisted at a serialized level is scanned as it is packed.
+    ///
+    /// ```
+    /// use offheap::column::col;
+    /// use offheap::{BlockManager, Dataset, StorageLevel};
+    ///
+    /// let store = BlockManager::builder().memory(64 << 20).build()?;
+    /// let pairs = Dataset::from_fn(&store, 4, |part| (0..10_000_i64).map(move |number| (i64::from(part), number)));
+    /// pairs.persist(StorageLevel::MEMORY_ONLY_SER)?;
+    /// let counts = pairs.scan([1], &col(0).ge(2).and(col(1).lt(10)), |scan| {
+    ///     let mut count = 0;
+    ///     while let Some(batch) = scan.next_batch()? {
+    ///         count += batch.len();
+    ///     }
+    ///     Ok(count)
+    /// })?;
+    /// assert_eq!(counts, [0, 0, 10, 10]);
+    /// # Ok::<(), offheap::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Those of [`Reader::scan`](crate::Reader::scan) and of `task`, or a partition cannot be computed.
+    pub fn scan<R: Send>(
+        &self,
+        columns: impl IntoIterator<Item: Into<ColumnRef>>,
+        filter: &Filter,
+        task: impl Fn(&mut Scan<'_, Records<T>>) -> Result<R, Error> + Sync,
+    ) -> Result<Vec<R>, Error> {
+        let plan = plan_for(&Records::<T>::new(), columns, filter)?;
+        self.run_each(0..self.partitions(), |partition| self.node.scan(partition, plan.clone(), &task))
+    }
+
     fn first_of(&self, partitions: Range<u32>, count: usize) -> Result<Vec<T>, Error> {
         let parts = self.run(partitions, |_, mut cursor| {
             std::iter::from_fn(|| cursor.next_item().transpose()).take(count).collect::<Result<Vec<T>, Error>>()
@@ -122,10 +158,18 @@ impl<T: Record> Dataset<T> {
         partitions: Range<u32>,
         task: impl Fn(u32, Cursor<T>) -> Result<R, Error> + Sync,
     ) -> Result<Vec<R>, Error> {
+        self.run_each(partitions, |partition| task(partition, self.node.open(partition)?))
+    }
+
+    fn run_each<R: Send>(
+        &self,
+        partitions: Range<u32>,
+        task: impl Fn(u32) -> Result<R, Error> + Sync,
+    ) -> Result<Vec<R>, Error> {
         nesting::run_action(
             partitions,
             |partition| Error::Cycle { block: self.id().partition(partition) },
-            |partition| with_stack(|| task(partition, self.node.open(partition)?)),
+            |partition| with_stack(|| task(partition)),
         )
     }
 }

@@ -5,6 +5,8 @@ use std::cell::Cell;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use crate::Scan;
+use crate::codec::scan::Plan;
 use crate::codec::{Digest, Records};
 use crate::store::{Fault, Lineage, LineageFacts, Recipe};
 use crate::{BlockId, BlockManager, DatasetId, Error, Origin, Reader, Record, StorageLevel};
@@ -128,6 +130,23 @@ impl<T: Record> Node<T> {
             let Some(level) = self.header.settings().level.clone() else { return self.compute(partition, false) };
             let mut read = StoredRead { reader: self.read(partition, &level)?, _level: level, _node: Arc::clone(self) };
             Ok(Cursor::new(move || read.next_batch()))
+        })
+    }
+
+    /// Runs `task` on a scan of one partition.
+    pub(super) fn scan<R>(
+        self: &Arc<Self>,
+        partition: u32,
+        plan: Plan,
+        task: impl FnOnce(&mut Scan<'_, Records<T>>) -> Result<R, Error>,
+    ) -> Result<R, Error> {
+        let level = self.header.settings().level.clone();
+        task(&mut match &level {
+            Some(level) => self.read(partition, level)?.scan_by(plan),
+            None => {
+                let source = Box::new(self.compute(partition, false)?);
+                Scan::of_source(Records::new(), self.header.id.partition(partition), source, plan)
+            }
         })
     }
 

@@ -31,8 +31,9 @@ pub use evict::Resized;
 pub use flight::Waiter;
 pub(crate) use flight::{Heartbeat, inherited_fills, note_progress};
 pub use policy::Costs;
-pub use read::Reader;
 pub(crate) use read::Recipe;
+pub(crate) use read::plan_for;
+pub use read::{Reader, Scan};
 pub use report::{Advice, DatasetReport, Report};
 pub(crate) use report::{Lineage, LineageFacts};
 pub use types::{

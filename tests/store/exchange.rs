@@ -88,7 +88,7 @@ fn any_changed_or_missing_byte_is_refused_and_stores_nothing() {
             "{position}"
         );
     }
-    assert!(import(&[&bytes[..8], &[2], &bytes[9..]].concat()).unwrap_err().to_string().contains("version 2"));
+    assert!(import(&[&bytes[..8], &[3], &bytes[9..]].concat()).unwrap_err().to_string().contains("version 3"));
     store.assert_empty();
 }
 

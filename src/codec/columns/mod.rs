@@ -22,7 +22,7 @@ use crate::row::{DataType, Layout, RowError, Schema, validate};
 
 use super::objects::NoObject;
 use super::packed::TableSource;
-use super::{Codec, Contents, Encode, ItemError};
+use super::{Codec, Columnar, Contents, Encode, ItemError};
 
 /// Blocks of Arrow record batches, in Arrow's own layout. Every Arrow type is supported.
 ///
@@ -162,6 +162,8 @@ impl fmt::Debug for ArrowColumnView<'_> {
 }
 
 impl Sealed for ArrowColumns {}
+
+impl Columnar for ArrowColumns {}
 
 impl Codec for ArrowColumns {
     type View<'a> = ArrowColumnView<'a>;

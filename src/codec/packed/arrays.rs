@@ -118,15 +118,10 @@ pub(super) fn checked_column(payload: &[u8], schema: &Schema) -> Result<(usize, 
     Ok((payload::column(payload), values))
 }
 
-pub(crate) fn page_to_array(
-    schema: &Schema,
-    column: usize,
-    page: Page<'_>,
-    decoder: &mut Decoder,
-) -> Result<ArrayRef, RowError> {
+pub(crate) fn page_to_array(schema: &Schema, column: usize, page: Page<'_>) -> Result<ArrayRef, RowError> {
     let data_type = schema.field(column).data_type();
     let (mut values, is_whole) = (shape(data_type), is_whole(data_type));
-    Page { rows: if is_whole { 1 } else { page.rows }, ..page }.decode(decoder, &mut values)?;
+    Page { rows: if is_whole { 1 } else { page.rows }, ..page }.decode(&mut Decoder::default(), &mut values)?;
     let array = if is_whole { whole_array(values, schema, data_type) } else { to_array(values, data_type) };
     let array = array.map_err(malformed)?;
     require(array.len() == page.rows && array.data_type() == data_type, "an array is not the one that its page names")?;
@@ -151,7 +146,7 @@ fn whole_array(row: Column, schema: &Schema, data_type: &DataType) -> Result<Arr
 
 /// Writes a page as a chunk of one item at the start of `out`, and returns its length.
 pub(super) fn write_chunk(schema: &Schema, column: usize, page: Page<'_>, out: &mut [u8]) -> Result<usize, RowError> {
-    let data = page_to_array(schema, column, page, &mut Decoder::default())?.into_data();
+    let data = page_to_array(schema, column, page)?.into_data();
     let len = BEFORE_PAYLOAD + payload::len(&data);
     let bytes = out.get_mut(..len).ok_or(Malformed("an array is longer than declared"))?;
     let mut fill = ChunkCursor::empty(len);

@@ -35,7 +35,6 @@ impl Decoder {
     }
 
     /// The same for a vector of dictionary codes, which `out` takes as they are.
-    #[cfg(feature = "arrow")]
     pub(crate) fn decode_codes(&mut self, vector: Vector<'_>, rows: Option<&Mask>, out: &mut Column) -> Decoded<()> {
         self.decode(Vector { encoding: &Encoding::Ints, ..vector }, rows, out)
     }
@@ -159,9 +158,7 @@ impl Decoder {
             _ => {
                 spare.clear();
                 self.decode(vector, Some(rows), spare)?;
-                let (mut passed, mut next) = (Mask::first(spare.len), 0..);
-                test.apply(spare, &mut passed);
-                rows.retain(|_| next.next().is_some_and(|position| passed.has(position)));
+                test.apply_to_chosen(spare, rows);
                 return Ok(());
             }
         };

@@ -255,6 +255,13 @@ impl Test {
         rows.merge(&passed, |rows, passed| rows & passed);
     }
 
+    /// Narrows `rows` by a plain column that has the values of those rows alone.
+    pub(crate) fn apply_to_chosen(&self, column: &Column, rows: &mut Mask) {
+        let (mut passed, mut positions) = (Mask::first(column.len), 0..);
+        self.apply(column, &mut passed);
+        rows.retain(|_| positions.next().is_some_and(|position| passed.has(position)));
+    }
+
     /// Narrows `rows` by a plain column of one vector.
     pub(crate) fn apply(&self, column: &Column, rows: &mut Mask) {
         let passed = match (&column.values, &self.passing) {

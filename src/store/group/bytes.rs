@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::time::Instant;
 
 use crate::column::cursor::Malformed;
 use crate::row::RowError;
@@ -16,6 +17,13 @@ pub(crate) struct GroupAt<'a> {
     pub(crate) bytes: GroupBytes<'a>,
     /// How many of the block's items lie in this group and before it.
     pub(crate) end: u64,
+}
+
+impl GroupAt<'_> {
+    /// Records that the work since `started` has stood in for reading this many plain bytes.
+    pub(crate) fn note_unpacked(self, plain_bytes: usize, started: Instant) {
+        self.storage.meters.unpack.record(plain_bytes, started);
+    }
 }
 
 #[derive(Clone, Copy)]

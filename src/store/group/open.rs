@@ -1,6 +1,8 @@
 //! What a reader holds of one group: its head, the tables of some columns, and from a file a window of their pages.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::arena::{Loan, Shortfall};
 use crate::codec::packed::{Head, OpenColumn, Page, Table};
@@ -15,6 +17,8 @@ pub(crate) struct OpenGroup {
     pub(crate) head: Head,
     /// The number of its first item in the block.
     pub(crate) first_item: u64,
+    /// It changes whenever columns are opened, and no other group has the same.
+    pub(crate) opening: u64,
     /// By their number in the table. It is empty until some are opened.
     columns: Vec<Option<OpenColumn>>,
     window: Window,
@@ -53,7 +57,7 @@ impl OpenGroup {
         let bytes = if len <= start.len() { start } else { at.bytes.get(0..len)? };
         let head = Head::read(&bytes[..len], at.bytes.len(), table)?;
         let first_item = at.end.saturating_sub(head.items() as u64);
-        Ok(Self { head, first_item, columns: Vec::new(), window: Window::default(), lease: Lease::None })
+        Ok(Self { head, first_item, opening: 0, columns: Vec::new(), window: Window::default(), lease: Lease::None })
     }
 
     pub(super) fn may_be_kept(&self) -> bool {
@@ -74,10 +78,12 @@ impl OpenGroup {
         let window =
             if matches!(at.bytes, GroupBytes::File(..)) { self.window_for(columns, at_once, budget.chunk) } else { 0 };
         let is_open = |&column: &usize| self.columns.get(column).is_some_and(Option::is_some);
-        if columns.iter().all(is_open) && window <= self.window.room {
-            if let Ok(granted) = work() {
-                return Ok(granted);
-            }
+        if self.opening > 0
+            && columns.iter().all(is_open)
+            && window <= self.window.room
+            && let Ok(granted) = work()
+        {
+            return Ok(granted);
         }
         (self.columns, self.window, self.lease) = (Vec::new(), Window::default(), Lease::None);
         let tables: usize = columns.iter().map(|&column| OpenColumn::memory(&self.head, column)).sum();
@@ -107,7 +113,8 @@ impl OpenGroup {
             let bytes = at.bytes.get(self.head.sections[column].table.clone())?;
             opened[column] = Some(OpenColumn::open(&self.head, column, &table.shape(column), &bytes)?);
         }
-        (self.columns, self.window.room) = (opened, window);
+        static OPENINGS: AtomicU64 = AtomicU64::new(1);
+        (self.columns, self.window.room, self.opening) = (opened, window, OPENINGS.fetch_add(1, Relaxed));
         Ok(granted)
     }
 

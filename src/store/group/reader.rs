@@ -90,7 +90,28 @@ impl OpenGroup {
         let started = Instant::now();
         let len = packed::write_piece(table, &self.head, piece, |column| self.page(at, unit, column), &mut buffer)?;
         buffer.truncate(len);
-        at.storage.meters.unpack.record(len, started);
+        at.note_unpacked(len, started);
         Ok(buffer)
+    }
+
+    /// A piece of a block of Arrow batches as an array, and its column. That is one of `columns`, which are opened.
+    #[cfg(feature = "arrow")]
+    pub(crate) fn array(
+        &mut self,
+        at: GroupAt<'_>,
+        table: &Table,
+        piece: usize,
+        columns: &[usize],
+    ) -> Result<(usize, arrow_array::ArrayRef), Fault> {
+        let (Table::Arrow(schema), (unit, column)) = (table, self.head.pages_of(piece)) else {
+            unreachable!("it is Arrow")
+        };
+        let (decoded, column) = (self.head.decoded_size(column.clone()), column.start);
+        let _charge = self.open(at, table, (columns, 1), decoded, || at.storage.budget.transit_loan(decoded))?;
+        self.load(at, unit, &[column], false)?;
+        let started = Instant::now();
+        let array = packed::page_to_array(schema, column, self.page(at, unit, column))?;
+        at.note_unpacked(self.head.pieces[piece].chunk_len, started);
+        Ok((column, array))
     }
 }

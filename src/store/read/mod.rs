@@ -8,8 +8,13 @@ mod load;
 mod promote;
 mod reader;
 mod recover;
+mod scan;
+#[cfg(feature = "arrow")]
+mod scan_arrow;
 mod stream;
 
 pub(crate) use export::{Exporter, export};
 pub(crate) use find::{Finder, Found, Recipe};
 pub use reader::Reader;
+pub use scan::Scan;
+pub(crate) use scan::plan_for;

@@ -16,7 +16,7 @@ use crate::store::types::{BlockId, Error, Origin, Placement, StorageLevel};
 use super::chunker::Chunker;
 use super::computation::Computation;
 use super::small::rule_for_fill;
-use super::staging::Staging;
+use super::staged::Staging;
 use super::target::Target;
 
 pub(crate) struct Draft<C: Codec> {

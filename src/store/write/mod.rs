@@ -15,6 +15,7 @@ mod place;
 mod scatter;
 mod small;
 mod source;
+mod staged;
 mod staging;
 mod target;
 mod wire;

@@ -2,12 +2,11 @@
 
 #![allow(unsafe_code)]
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::arena::{Buffer, Loan};
+use crate::arena::Loan;
 use crate::codec::Codec;
-use crate::codec::packed::{GROUP_ROWS, Table};
+use crate::codec::packed::GROUP_ROWS;
 use crate::disk::{Compression, Packing};
 use crate::store::block::{Data, Part};
 use crate::store::catalog::Rule;
@@ -16,45 +15,10 @@ use crate::store::types::Error;
 
 use super::chunker::{UnplacedData, UnplacedPart};
 use super::draft::{Draft, Role};
+use super::staged::Staged;
 
 /// After a run that was not worth packing, this many times as many chunks go straight to LZ4.
 const BACKOFF: usize = 8;
-
-/// The chunks that follow a draft's parts, and wait to be packed.
-#[derive(Default)]
-pub(crate) struct Staging {
-    /// It is made with the first chunk that could be packed.
-    table: Option<Table>,
-    chunks: VecDeque<Staged>,
-    rows: usize,
-    bytes: usize,
-    /// Room that is held for packing them, so that a store which fills up meanwhile still has it.
-    working_room: Loan,
-    chunks_to_pass: usize,
-}
-
-struct Staged {
-    buffer: Buffer,
-    end: u64,
-    items: usize,
-}
-
-impl Staging {
-    pub(super) fn is_empty(&self) -> bool {
-        self.chunks.is_empty()
-    }
-
-    pub(super) fn chunks(&self) -> impl Iterator<Item = &[u8]> {
-        self.chunks.iter().map(|staged| &staged.buffer[..])
-    }
-
-    fn pop(&mut self) -> Option<Staged> {
-        let staged = self.chunks.pop_front()?;
-        self.rows -= self.table.as_ref().map_or(0, |table| table.rows_in(&staged.buffer));
-        self.bytes -= staged.buffer.len();
-        Some(staged)
-    }
-}
 
 impl<C: Codec> Draft<C> {
     /// Finds a place for the next part, now or once it has been packed with the ones after it.

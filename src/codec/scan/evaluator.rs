@@ -1,0 +1,137 @@
+//! Running a plan on plain rows and on packed pages, a vector at a time.
+
+use std::convert::Infallible;
+use std::ops::Range;
+
+use crate::codec::packed::{Page, Table};
+use crate::column::convert::append_field;
+use crate::column::cursor::Decoded;
+use crate::column::encoding::{Decoder, Encoding, Vector};
+use crate::column::filter::Cuts;
+use crate::column::values::{Batch, Column, Mask, vectors};
+use crate::row::Layout;
+
+use super::plan::Plan;
+
+pub(crate) struct Evaluator {
+    pub(crate) plan: Plan,
+    /// The rows that have passed since it was cleared.
+    pub(crate) batch: Batch,
+    /// For each output column, the codes of its dictionary, if those are gathered in place of its values.
+    pub(super) codes: Vec<Option<Column>>,
+    /// For each test, a column for values that have to be extracted or decoded to be tested.
+    pub(super) tested: Vec<Column>,
+    /// For each test, the codes that pass it in the current group.
+    passing: Vec<Option<Cuts<i128>>>,
+    decoder: Decoder,
+}
+
+impl Evaluator {
+    pub(crate) fn new(plan: Plan) -> Self {
+        let columns = plan.output.iter().map(|&column| plan.shape(column)).collect();
+        Self {
+            batch: Batch { len: 0, columns },
+            codes: vec![None; plan.output.len()],
+            tested: plan.predicate.tests.iter().map(|test| plan.shape(test.column)).collect(),
+            passing: Vec::new(),
+            decoder: Decoder::default(),
+            plan,
+        }
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.batch.len = 0;
+        self.batch.columns.iter_mut().for_each(Column::clear);
+        self.codes.fill(None);
+    }
+
+    /// The bytes of the values in the batch.
+    pub(crate) fn batch_size(&self) -> usize {
+        let columns = self.batch.columns.iter().chain(self.codes.iter().flatten());
+        columns.map(|column| column.size(0..column.len())).sum()
+    }
+
+    /// Adds those of `rows` of a plain chunk that pass.
+    pub(crate) fn add_rows(&mut self, chunk: &[u8], layout: Layout, rows: Range<usize>) {
+        let Self { plan, batch, tested, .. } = self;
+        #[cfg_attr(not(feature = "arrow"), expect(irrefutable_let_patterns))]
+        let Table::Rows(schema, _) = &plan.table else { unreachable!("the chunk is of rows") };
+        let mut numbers = Vec::new();
+        for rows in vectors(rows) {
+            let mut extract = |field: usize, chosen: Option<&Mask>, out: &mut Column| match chosen {
+                None => append_field(chunk, layout, schema, field, rows.clone(), out),
+                Some(chosen) => {
+                    numbers.clear();
+                    chosen.each(|row| numbers.push(rows.start + row));
+                    append_field(chunk, layout, schema, field, numbers.iter().copied(), out);
+                }
+            };
+            let mut chosen = Mask::first(rows.len());
+            let Ok(()) = plan.predicate.narrow::<Infallible>(&mut chosen, &mut |number, chosen| {
+                let (test, values) = (&plan.predicate.tests[number], &mut tested[number]);
+                values.clear();
+                if chosen.count() > rows.len() / 2 {
+                    extract(test.column, None, values);
+                    test.apply(values, chosen);
+                } else {
+                    extract(test.column, Some(chosen), values);
+                    test.apply_to_chosen(values, chosen);
+                }
+                Ok(())
+            });
+            let count = chosen.count();
+            batch.len += count;
+            for (&field, out) in plan.output.iter().zip(&mut batch.columns) {
+                extract(field, (count < rows.len()).then_some(&chosen), out);
+            }
+        }
+    }
+
+    /// Translates the filter's constants for a group whose columns have these encodings.
+    pub(crate) fn enter_group<'a>(&mut self, encoding: impl Fn(usize) -> &'a Encoding) {
+        self.passing = self.plan.predicate.tests.iter().map(|test| encoding(test.column).passing_codes(test)).collect();
+    }
+
+    /// Adds the rows of a unit that pass, but not its first `skipped`. `page` gives each needed column's page.
+    #[inline]
+    pub(crate) fn add_unit<'a>(&mut self, len: usize, skipped: usize, page: impl Fn(usize) -> Page<'a>) -> Decoded<()> {
+        let Self { plan, batch, codes, tested, passing, decoder } = self;
+        let slot = |column: usize| plan.needed.partition_point(|&needed| needed < column);
+        let mut pages: Vec<(Page<'_>, Option<Vector<'_>>)> =
+            plan.needed.iter().map(|&column| (page(column), None)).collect();
+        for rows in vectors(0..len) {
+            pages
+                .iter_mut()
+                .try_for_each(|(page, vector)| page.next_vector(rows.len()).map(|next| *vector = Some(next)))?;
+            let vector_of = |column: usize, decoder: &mut Decoder| {
+                let (page, vector) = &pages[slot(column)];
+                decoder.room = page.decoded_size;
+                vector.expect("it has just been read")
+            };
+            let mut chosen = Mask::first(rows.len());
+            if skipped > rows.start {
+                chosen.merge(&Mask::first(rows.len().min(skipped - rows.start)), |chosen, skipped| chosen & !skipped);
+            }
+            plan.predicate.narrow(&mut chosen, &mut |number, chosen| {
+                let test = &plan.predicate.tests[number];
+                let vector = vector_of(test.column, decoder);
+                decoder.narrow(vector, test, passing[number].as_ref(), chosen, &mut tested[number])
+            })?;
+            let count @ 1.. = chosen.count() else { continue };
+            batch.len += count;
+            let chosen = (count < rows.len()).then_some(&chosen);
+            for ((&column, out), codes) in plan.output.iter().zip(&mut batch.columns).zip(codes.iter_mut()) {
+                let vector = vector_of(column, decoder);
+                match codes {
+                    Some(codes) => decoder.decode_codes(vector, chosen, codes)?,
+                    None if plan.predicate.tests.is_empty() && out.is_empty() => {
+                        out.reserve(len, decoder.room);
+                        decoder.decode(vector, chosen, out)?;
+                    }
+                    None => decoder.decode(vector, chosen, out)?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
