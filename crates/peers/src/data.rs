@@ -13,9 +13,7 @@ use rkyv::rend::{i32_le, i64_le};
 use rkyv::ser::allocator::Arena;
 use rkyv::string::ArchivedString;
 use rkyv::util::AlignedVec;
-use tpchgen::distribution::Distributions;
 use tpchgen::generators::LineItemGenerator;
-use tpchgen::text::TextPool;
 
 const PARTITION_ROWS: usize = 1 << 16;
 
@@ -210,15 +208,7 @@ pub fn row_count<T>(partitions: &[Vec<T>]) -> f64 {
 
 impl LineItem {
     pub fn generate(scale: f64) -> Vec<Vec<Self>> {
-        // The standard pool of 300 MiB takes seconds to make, and gives comments of the same lengths.
-        let text = TextPool::new(4 << 20, Distributions::static_default());
-        let generator = LineItemGenerator::new_with_distributions_and_text_pool(
-            scale,
-            1,
-            1,
-            Distributions::static_default(),
-            &text,
-        );
+        let generator = LineItemGenerator::new(scale, 1, 1);
         partitioned(generator.iter().map(|item| Self {
             orderkey: item.l_orderkey,
             partkey: item.l_partkey,

@@ -10,6 +10,8 @@ mod hits;
 mod hybrid;
 mod measure;
 mod memory;
+mod packed;
+mod parquet_files;
 mod probe;
 mod q6;
 mod report;
@@ -34,7 +36,7 @@ const MIB: usize = 1 << 20;
 #[derive(Parser)]
 struct Args {
     /// The rows to measure; `auto` is both of its rows [default: all]
-    #[arg(value_parser = PossibleValuesParser::new(TARGETS.iter().map(|target| target.0).chain(["auto"])))]
+    #[arg(value_parser = PossibleValuesParser::new(TARGETS.iter().map(|target| target.0).filter(|name| !name.contains('/')).chain(["auto"])))]
     names: Vec<String>,
     /// Print one JSON object a line in place of the table
     #[arg(long)]
@@ -89,6 +91,7 @@ fn measure_all(report: &mut Report<'_>) -> Result<()> {
         let line_items = LineItem::generate(report.args.scale);
         let compact = CompactLineItem::copy_of(&line_items)?;
         q6::scan(report, &line_items, &compact)?;
+        q6::scan_packed(report, &line_items)?;
         measure_rows(report, &line_items, Some(&compact))?;
         flights.iter().try_for_each(|flights| measure_rows(report, flights, None))?;
     }
@@ -104,7 +107,7 @@ fn measure_all(report: &mut Report<'_>) -> Result<()> {
     auto::against_fixed_levels(report)
 }
 
-const ROW_BENCHMARKS: [&str; 5] = ["encode_", "scan_", "drop_", "from_arrow", "to_arrow"];
+const ROW_BENCHMARKS: [&str; 7] = ["pack", "unpack", "encode_", "scan_", "drop_", "from_arrow", "to_arrow"];
 
 /// `compact` is the same rows as compact structs, which only lineitem has.
 fn measure_rows<T: data::Table>(
@@ -114,5 +117,6 @@ fn measure_rows<T: data::Table>(
 ) -> Result<()> {
     encoding::encode_and_scan(report, partitions, compact)?;
     arrow::convert(report, partitions)?;
+    packed::measure(report, partitions)?;
     encoding::free(report, partitions, compact)
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::Args;
 
 /// Each row, and the ratio that the project aims for.
-pub const TARGETS: [(&str, Option<f64>); 29] = [
+pub const TARGETS: [(&str, Option<f64>); 35] = [
     ("encode_fory", Some(4.0)),
     ("encode_rkyv", Some(1.5)),
     ("scan_all_fory", Some(10.0)),
@@ -21,6 +21,12 @@ pub const TARGETS: [(&str, Option<f64>); 29] = [
     ("drop_objects", Some(100.0)),
     ("from_arrow", Some(2.0)),
     ("to_arrow", Some(2.0)),
+    ("packed_size_parquet", Some(1.1)),
+    ("packed_size_parquet/flights", Some(0.85)),
+    ("pack_parquet", Some(2.0)),
+    ("unpack_parquet", Some(8.0)),
+    ("packed_q6_arrow", Some(1.3)),
+    ("packed_rows_lz4", Some(1.3)),
     ("put_memcpy", Some(0.8)),
     ("spill_raw", Some(0.8)),
     ("reload_raw", Some(0.8)),
