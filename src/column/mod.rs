@@ -5,7 +5,7 @@ pub(crate) mod cursor;
 pub(crate) mod encoding;
 pub(crate) mod filter;
 mod ints;
-mod simd;
+pub(crate) mod simd;
 pub(crate) mod values;
 
 pub use filter::{ColumnRef, Filter, Literal, col};

@@ -72,18 +72,38 @@ mod x86 {
             unsafe { enabled(work) }
         }
 
-        /// Sets the first values of `out` to `base + step * code`, and returns how many it set.
-        pub(crate) fn unpack(self, bytes: &[u8], width: usize, base: i64, step: u64, out: &mut [i64]) -> usize {
+        /// Appends `base + step * code` for the first codes, up to `count` of them, and returns how many it appended.
+        pub(crate) fn unpack<T>(
+            self,
+            (bytes, width): (&[u8], usize),
+            (base, step): (i64, u64),
+            count: usize,
+            from_key: impl Fn(i64) -> T,
+            out: &mut Vec<T>,
+        ) -> usize {
             let (Some(codes), Ok(step)) = (Codes::new(bytes, width), u32::try_from(step)) else { return 0 };
+            let value = |code: u32| from_key(base.wrapping_add_unsigned(u64::from(code) * u64::from(step)));
             // SAFETY: `self` exists only if the processor has AVX2.
-            unsafe { unpack(codes, base, step, out) }
+            unsafe { unpack(codes, count, value, out) }
         }
 
-        /// Sets a bit in the first words of `out` for each code in `first..=last`, and returns how many words it set.
-        pub(crate) fn choose(self, bytes: &[u8], width: usize, first: u64, last: u64, out: &mut [u64]) -> usize {
+        /// In the first of `words`, clears the bit of each code that is not in `first..=last`, or of each that is if
+        /// `outside`. Returns how many words it did.
+        pub(crate) fn narrow(
+            self,
+            (bytes, width): (&[u8], usize),
+            (first, last): (u64, u64),
+            outside: bool,
+            words: &mut [u64],
+        ) -> usize {
             let Some(codes) = Codes::new(bytes, width) else { return 0 };
-            // SAFETY: `self` exists only if the processor has AVX2.
-            unsafe { choose(codes, first as u32, last as u32, out) }
+            let flip = if outside { u64::MAX } else { 0 };
+            match width {
+                // SAFETY: `self` exists only if the processor has AVX2.
+                ..=10 | 12 | 16 => unsafe { narrow_in_16_bits(codes, first as u16, last as u16, flip, words) },
+                // SAFETY: as above.
+                _ => unsafe { narrow_in_32_bits(codes, first as u32, last as u32, flip, words) },
+            }
         }
     }
 
@@ -136,20 +156,60 @@ mod x86 {
     }
 
     #[target_feature(enable = "avx2")]
-    fn unpack(codes: Codes<'_>, base: i64, step: u32, out: &mut [i64]) -> usize {
-        let (base, step) = (_mm256_set1_epi64x(base), _mm256_set1_epi64x(step.into()));
-        let groups = codes.groups().min(out.len() / 8);
-        for (group, out) in out.as_chunks_mut::<8>().0[..groups].iter_mut().enumerate() {
-            // SAFETY: `group` is less than `codes.groups()`.
-            let eight = unsafe { codes.load(group) };
-            let widen = |four| _mm256_add_epi64(_mm256_mul_epu32(_mm256_cvtepu32_epi64(four), step), base);
-            *out = cast([widen(_mm256_castsi256_si128(eight)), widen(_mm256_extracti128_si256::<1>(eight))]);
+    fn unpack<T>(codes: Codes<'_>, count: usize, value: impl Fn(u32) -> T, out: &mut Vec<T>) -> usize {
+        const TILE: usize = 32;
+        let groups = codes.groups().min(count / 8);
+        // The compiler vectorizes a plain loop over a tile of codes well, whatever the type of the values.
+        let mut tile = [_mm256_setzero_si256(); TILE];
+        for first in (0..groups).step_by(TILE) {
+            let tile = &mut tile[..TILE.min(groups - first)];
+            for (group, eight) in (first..).zip(tile.iter_mut()) {
+                // SAFETY: `group` is less than `codes.groups()`.
+                *eight = unsafe { codes.load(group) };
+            }
+            out.reserve(8 * tile.len());
+            for (slot, &code) in out.spare_capacity_mut().iter_mut().zip(bytemuck::cast_slice::<_, u32>(tile)) {
+                slot.write(value(code));
+            }
+            // SAFETY: the loop has written that many.
+            unsafe { out.set_len(out.len() + 8 * tile.len()) };
         }
         groups * 8
     }
 
+    /// For the widths at which every code lies within two bytes. The codes are compared where they lie in those.
     #[target_feature(enable = "avx2")]
-    fn choose(codes: Codes<'_>, first: u32, last: u32, out: &mut [u64]) -> usize {
+    fn narrow_in_16_bits(codes: Codes<'_>, first: u16, last: u16, flip: u64, out: &mut [u64]) -> usize {
+        let (width, lanes) = (codes.width, _mm256_setr_epi16(0, 1, 2, 3, 4, 5, 6, 7, 0, 1, 2, 3, 4, 5, 6, 7));
+        let splat = |value: u16| _mm256_set1_epi16(value as i16);
+        let bits = _mm256_mullo_epi16(lanes, splat(width as u16));
+        let shuffle = _mm256_add_epi16(_mm256_mullo_epi16(_mm256_srli_epi16::<3>(bits), splat(0x0101)), splat(0x0100));
+        let powers = _mm256_set1_epi64x(0x8040_2010_0804_0201_u64 as i64);
+        let scale = _mm256_shuffle_epi8(powers, _mm256_or_si256(_mm256_and_si256(bits, splat(7)), splat(0x8000)));
+        let in_place = |value: u16| _mm256_mullo_epi16(splat(value), scale);
+        // The shift moves `first` to the least signed number, so that one signed comparison tests the range.
+        let (mask, shift) = (in_place(u16::MAX >> (16 - width)), _mm256_sub_epi16(splat(0x8000), in_place(first)));
+        let limit = _mm256_add_epi16(splat(0x8000), in_place(last - first));
+        let words = (codes.bytes.len().saturating_sub(16) / (8 * width)).min(out.len());
+        for (word, out) in out[..words].iter_mut().enumerate() {
+            // The halves are 16 codes apart, which is the order that packing two results puts right.
+            let fails = |group: usize| {
+                // SAFETY: both groups are among the word's eight, and 16 bytes follow the last word.
+                let bytes = unsafe {
+                    let low = codes.bytes.as_ptr().add((8 * word + group) * width);
+                    _mm256_loadu2_m128i(low.add(2 * width).cast(), low.cast())
+                };
+                let codes = _mm256_and_si256(_mm256_shuffle_epi8(bytes, shuffle), mask);
+                _mm256_cmpgt_epi16(_mm256_add_epi16(codes, shift), limit)
+            };
+            let half = |at: usize| u64::from(_mm256_movemask_epi8(_mm256_packs_epi16(fails(at), fails(at + 1))) as u32);
+            *out &= !(half(0) | half(4) << 32) ^ flip;
+        }
+        words
+    }
+
+    #[target_feature(enable = "avx2")]
+    fn narrow_in_32_bits(codes: Codes<'_>, first: u32, last: u32, flip: u64, out: &mut [u64]) -> usize {
         // Adding this moves `first` to the least signed number, so that one signed comparison tests the range.
         let shift = _mm256_set1_epi32(i32::MIN.wrapping_sub_unsigned(first));
         let limit = _mm256_set1_epi32(i32::MIN.wrapping_add_unsigned(last - first + 1));
@@ -166,7 +226,7 @@ mod x86 {
                 let bytes = _mm256_packs_epi16(low, _mm256_packs_epi32(eight(at + 2), eight(at + 3)));
                 u64::from(_mm256_movemask_epi8(_mm256_permutevar8x32_epi32(bytes, in_order)) as u32)
             };
-            *out = half(0) | half(4) << 32;
+            *out &= (half(0) | half(4) << 32) ^ flip;
         }
         words
     }

@@ -45,7 +45,7 @@ impl OpenColumn {
     }
 }
 
-/// What is left of one page.
+/// One column's vectors for one unit.
 #[derive(Clone, Copy)]
 pub(crate) struct Page<'a> {
     pub(crate) encoding: &'a Encoding,
@@ -57,22 +57,29 @@ pub(crate) struct Page<'a> {
 }
 
 impl<'a> Page<'a> {
-    /// Takes the next vector, which has `len` rows.
-    #[inline]
-    pub(crate) fn next_vector(&mut self, len: usize) -> Decoded<Vector<'a>> {
-        let mut input = Cursor(self.bytes);
-        let stored = input.varint()?;
-        let bytes = input.0;
-        input.take(stored as usize)?;
-        self.bytes = input.0;
-        Ok(Vector { encoding: self.encoding, bytes, len })
+    /// The vector that starts at byte `start`, and has `len` rows.
+    #[inline(always)]
+    pub(crate) fn vector(self, start: usize, len: usize) -> Decoded<Vector<'a>> {
+        let mut input = Cursor(&self.bytes[start..]);
+        input.varint()?;
+        Ok(Vector { encoding: self.encoding, bytes: input.0, len })
+    }
+
+    /// Where the vector ends that starts at byte `start`.
+    pub(crate) fn end_of_vector(self, start: usize) -> Decoded<usize> {
+        let mut input = Cursor(&self.bytes[start..]);
+        input.sized().map(|_| self.bytes.len() - input.0.len())
     }
 
     /// Appends all of its rows.
-    pub(crate) fn decode(mut self, decoder: &mut Decoder, out: &mut Column) -> Decoded<()> {
+    pub(crate) fn decode(self, decoder: &mut Decoder, out: &mut Column) -> Decoded<()> {
         require(self.rows * out.width() <= self.decoded_size, "the values are larger than declared")?;
         out.reserve(self.rows, self.decoded_size);
         decoder.room = self.decoded_size;
-        vectors(0..self.rows).try_for_each(|rows| decoder.decode(self.next_vector(rows.len())?, None, out))
+        let decode = |start, rows: Range<usize>| {
+            decoder.decode(self.vector(start, rows.len())?, None, out)?;
+            self.end_of_vector(start)
+        };
+        vectors(0..self.rows).try_fold(0, decode).map(drop)
     }
 }

@@ -6,8 +6,9 @@ use std::ops::Range;
 use crate::codec::packed::{Page, Table};
 use crate::column::convert::append_field;
 use crate::column::cursor::Decoded;
-use crate::column::encoding::{Decoder, Encoding, Vector};
+use crate::column::encoding::{Decoder, Encoding};
 use crate::column::filter::Cuts;
+use crate::column::simd::vectorized;
 use crate::column::values::{Batch, Column, Mask, vectors};
 use crate::row::Layout;
 
@@ -24,6 +25,10 @@ pub(crate) struct Evaluator {
     /// For each test, the codes that pass it in the current group.
     passing: Vec<Option<Cuts<i128>>>,
     decoder: Decoder,
+    /// The rows of a vector that are chosen.
+    listed: Vec<u16>,
+    /// For each column of the table, where in its page the current vector starts.
+    starts: Vec<usize>,
 }
 
 impl Evaluator {
@@ -35,6 +40,8 @@ impl Evaluator {
             tested: plan.predicate.tests.iter().map(|test| plan.shape(test.column)).collect(),
             passing: Vec::new(),
             decoder: Decoder::default(),
+            listed: Vec::new(),
+            starts: vec![0; plan.table.width()],
             plan,
         }
     }
@@ -53,17 +60,22 @@ impl Evaluator {
 
     /// Adds those of `rows` of a plain chunk that pass.
     pub(crate) fn add_rows(&mut self, chunk: &[u8], layout: Layout, rows: Range<usize>) {
-        let Self { plan, batch, tested, .. } = self;
+        let Self { plan, batch, tested, listed, .. } = self;
         #[cfg_attr(not(feature = "arrow"), expect(irrefutable_let_patterns))]
         let Table::Rows(schema, _) = &plan.table else { unreachable!("the chunk is of rows") };
-        let mut numbers = Vec::new();
         for rows in vectors(rows) {
             let mut extract = |field: usize, chosen: Option<&Mask>, out: &mut Column| match chosen {
                 None => append_field(chunk, layout, schema, field, rows.clone(), out),
                 Some(chosen) => {
-                    numbers.clear();
-                    chosen.each(|row| numbers.push(rows.start + row));
-                    append_field(chunk, layout, schema, field, numbers.iter().copied(), out);
+                    vectorized!(chosen.list(rows.len(), listed));
+                    append_field(
+                        chunk,
+                        layout,
+                        schema,
+                        field,
+                        listed.iter().map(|&row| rows.start + usize::from(row)),
+                        out,
+                    );
                 }
             };
             let mut chosen = Mask::first(rows.len());
@@ -95,18 +107,15 @@ impl Evaluator {
     /// Adds the rows of a unit that pass, but not its first `skipped`. `page` gives each needed column's page.
     #[inline]
     pub(crate) fn add_unit<'a>(&mut self, len: usize, skipped: usize, page: impl Fn(usize) -> Page<'a>) -> Decoded<()> {
-        let Self { plan, batch, codes, tested, passing, decoder } = self;
-        let slot = |column: usize| plan.needed.partition_point(|&needed| needed < column);
-        let mut pages: Vec<(Page<'_>, Option<Vector<'_>>)> =
-            plan.needed.iter().map(|&column| (page(column), None)).collect();
+        let Self { plan, batch, codes, tested, passing, decoder, listed, starts } = self;
         for rows in vectors(0..len) {
-            pages
-                .iter_mut()
-                .try_for_each(|(page, vector)| page.next_vector(rows.len()).map(|next| *vector = Some(next)))?;
+            for &column in &plan.needed {
+                starts[column] = if rows.start == 0 { 0 } else { page(column).end_of_vector(starts[column])? };
+            }
             let vector_of = |column: usize, decoder: &mut Decoder| {
-                let (page, vector) = &pages[slot(column)];
+                let page = page(column);
                 decoder.room = page.decoded_size;
-                vector.expect("it has just been read")
+                page.vector(starts[column], rows.len())
             };
             let mut chosen = Mask::first(rows.len());
             if skipped > rows.start {
@@ -114,14 +123,17 @@ impl Evaluator {
             }
             plan.predicate.narrow(&mut chosen, &mut |number, chosen| {
                 let test = &plan.predicate.tests[number];
-                let vector = vector_of(test.column, decoder);
+                let vector = vector_of(test.column, decoder)?;
                 decoder.narrow(vector, test, passing[number].as_ref(), chosen, &mut tested[number])
             })?;
-            let count @ 1.. = chosen.count() else { continue };
+            let count @ 1.. = vectorized!(chosen.count()) else { continue };
             batch.len += count;
-            let chosen = (count < rows.len()).then_some(&chosen);
+            let chosen = (count < rows.len()).then(|| {
+                vectorized!(chosen.list(rows.len(), listed));
+                listed.as_slice()
+            });
             for ((&column, out), codes) in plan.output.iter().zip(&mut batch.columns).zip(codes.iter_mut()) {
-                let vector = vector_of(column, decoder);
+                let vector = vector_of(column, decoder)?;
                 match codes {
                     Some(codes) => decoder.decode_codes(vector, chosen, codes)?,
                     None if plan.predicate.tests.is_empty() && out.is_empty() => {

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::column::values::{Column, Numbers, Stored, Values, with_numbers};
+use crate::column::simd::vectorized;
+use crate::column::values::{Column, Numbers, Stored, VECTOR, Values, with_numbers};
 use crate::row::copy::copy_bytes;
 use crate::row::encode::{self, Datum, Elements, Fields, Sink};
 use crate::row::layout::{Geometry, Place, Slot, WIDE, set_null, write_u32};
@@ -10,8 +11,10 @@ use crate::row::scalar::{wide_len, write_wide};
 use crate::row::table::ChunkBuilder;
 use crate::row::{DataType, Layout, Schema, Variant};
 
-/// Compact rows are filled in one column at a time, in tiles of about this many bytes, which stay in the first cache.
+/// Compact rows are filled in tiles of about this many bytes, which stay in the first cache.
 const TILE_BYTES: usize = 24 << 10;
+/// The bytes of the widest vector register.
+const MOVE: usize = 32;
 
 /// The bytes that `rows` take in a chunk.
 pub(crate) fn rows_len(columns: &[Column], schema: &Schema, layout: Layout, rows: Range<usize>) -> usize {
@@ -41,82 +44,107 @@ pub(crate) fn append_rows(
         }
         return;
     }
-    let (stride, mut ends) = (schema.geometry().stride, Vec::new());
-    let tile = (TILE_BYTES * rows.len() / chunk.fill.gap().max(1)).max(64);
+    let (stride, fields) = (schema.geometry().stride, columns.iter().zip(schema.fields()).zip(schema.places()));
+    let fields = fields.map(|((column, field), &place)| FieldWriter::new(column, field.data_type(), place));
+    let fields: Vec<_> = fields.collect();
+    let variable: Vec<_> = fields.iter().copied().filter(|field| field.place.slot == Slot::Variable).collect();
+    let tile = (TILE_BYTES * rows.len() / chunk.fill.gap().max(1)).clamp(64, VECTOR);
     for start in rows.clone().step_by(tile) {
         let rows = start..rows.end.min(start + tile);
-        let fields = || columns.iter().zip(schema.fields()).zip(schema.places());
-        // First each row's payload bytes, and then where in the gap its next payload ends.
-        ends.clear();
-        ends.resize(rows.len(), 0);
-        for ((column, field), _) in fields().filter(|(_, place)| place.slot == Slot::Variable) {
-            add_lengths(column, field.data_type(), rows.clone(), &mut ends);
-        }
-        let mut end = chunk.fill.gap() as u32;
-        for size in &mut ends {
-            (*size, end) = (end, end - *size);
-        }
-        chunk.append_run(rows.len(), stride, chunk.fill.gap() - end as usize, |gap| {
-            gap[..rows.len() * stride].fill(0);
-            for ((column, field), place) in fields() {
-                write_field(column, field.data_type(), rows.clone(), *place, stride, &mut ends, gap);
-            }
+        let payload = rows_len(columns, schema, layout, rows.clone()) - rows.len() * stride;
+        chunk.append_run(rows.len(), stride, payload, |gap| {
+            let (entries, payloads) = gap.split_at_mut(rows.len() * stride);
+            entries.fill(0);
+            fields.iter().for_each(|field| field.write_fixed(rows.clone(), stride, entries));
+            vectorized!(write_payloads(&variable, rows.clone(), stride, entries, payloads));
         });
     }
 }
 
-fn add_lengths(column: &Column, data_type: &DataType, rows: Range<usize>, sizes: &mut [u32]) {
-    if let Values::Strings(strings) = &column.values {
-        let offsets = strings.offsets[rows.start..].iter().zip(&strings.offsets[rows.start + 1..]);
-        return sizes.iter_mut().zip(offsets).for_each(|(size, (start, end))| *size += end - start);
-    }
-    sizes.iter_mut().zip(rows).for_each(|(size, row)| *size += At { column, data_type, row }.compact_len() as u32);
+/// One column, and its place in a compact row.
+#[derive(Clone, Copy)]
+struct FieldWriter<'a> {
+    column: &'a Column,
+    data_type: &'a DataType,
+    place: Place,
+    /// The offsets and bytes of a column of strings. Any other has none.
+    offsets: &'a [u32],
+    bytes: &'a [u8],
+    /// Whether some string is longer than one [`MOVE`].
+    is_long: bool,
 }
 
-fn write_field(
-    column: &Column,
-    data_type: &DataType,
-    rows: Range<usize>,
-    place: Place,
-    stride: usize,
-    ends: &mut [u32],
-    gap: &mut [u8],
-) {
-    let (entries, payloads) = gap.split_at_mut(rows.len() * stride);
-    let first_payload = entries.len();
-    if column.has_nulls() {
-        let entries = entries.chunks_exact_mut(stride).zip(rows.clone());
-        entries.for_each(|(entry, row)| set_null(entry, place.index, column.is_null(row)));
+impl<'a> FieldWriter<'a> {
+    fn new(column: &'a Column, data_type: &'a DataType, place: Place) -> Self {
+        let (offsets, bytes, is_long) = match &column.values {
+            Values::Strings(strings) => (&strings.offsets[..], &strings.bytes[..], strings.longest() > MOVE),
+            _ => Default::default(),
+        };
+        Self { column, data_type, place, offsets, bytes, is_long }
     }
-    let entries = entries.chunks_exact_mut(stride);
-    let put = |index: usize, entry: &mut [u8], end: &mut u32, len: usize| {
-        *end -= len as u32;
-        write_u32(entry, place.compact, *end as usize - index * stride);
-        *end as usize - first_payload..*end as usize - first_payload + len
-    };
-    match (&column.values, place.slot) {
-        (Values::Numbers(numbers), Slot::Fixed(_)) => with_numbers!(numbers, values => {
-            entries.zip(&values[rows]).for_each(|(entry, value)| value.write(&mut entry[place.compact..]));
-        }),
-        (Values::Strings(strings), _) => {
-            let (bytes, offsets) = (strings.bytes.as_slice(), strings.offsets[rows.start..=rows.end].windows(2));
-            for (index, ((entry, end), offsets)) in entries.zip(ends).zip(offsets).enumerate() {
-                let value = &bytes[offsets[0] as usize..offsets[1] as usize];
-                copy_bytes(&mut payloads[put(index, entry, end, value.len())], value);
-            }
+
+    /// Writes the null bits of `rows`, and their values if those lie in the entries.
+    fn write_fixed(&self, rows: Range<usize>, stride: usize, entries: &mut [u8]) {
+        let Self { column, data_type, place, .. } = *self;
+        if column.has_nulls() {
+            column.nulls_among(rows.clone()).each(|row| set_null(&mut entries[row * stride..], place.index, true));
         }
-        (_, slot) => {
-            for (index, ((entry, end), row)) in entries.zip(ends).zip(rows).enumerate() {
-                let datum = At { column, data_type, row };
-                let out = match slot {
-                    Slot::Variable => &mut payloads[put(index, entry, end, datum.compact_len())],
-                    _ => &mut entry[place.compact..place.compact + slot.compact_width()],
-                };
-                if !datum.is_null() {
-                    datum.write(out);
+        let entries = entries.chunks_exact_mut(stride);
+        match (&column.values, place.slot) {
+            (_, Slot::Variable) => {}
+            (Values::Numbers(numbers), Slot::Fixed(_)) => with_numbers!(numbers, values => {
+                entries.zip(&values[rows]).for_each(|(entry, value)| value.write(&mut entry[place.compact..]));
+            }),
+            (_, slot) => {
+                for (entry, row) in entries.zip(rows).filter(|&(_, row)| !column.is_null(row)) {
+                    At { column, data_type, row }.write(&mut entry[place.compact..][..slot.compact_width()]);
                 }
             }
         }
+    }
+
+    /// Writes the payload of `row` so that it ends at `end`, and returns its length.
+    #[inline(never)]
+    fn write_exactly(&self, row: usize, payloads: &mut [u8], end: usize) -> usize {
+        let datum = At { column: self.column, data_type: self.data_type, row };
+        let len = datum.compact_len();
+        if len > 0 {
+            datum.write(&mut payloads[end - len..end]);
+        }
+        len
+    }
+
+    /// The same for a short string, by moves of a fixed size that end where it ends. They need no branch on its length,
+    /// and what they spoil before it belongs to payloads that are written later.
+    #[inline(always)]
+    fn write_blindly(&self, row: usize, payloads: &mut [u8], end: usize) -> Option<usize> {
+        let &[from, to] = self.offsets.get(row..row + 2)? else { return None };
+        let (source, target, len) = (self.bytes.get(..to as usize)?, payloads.get_mut(..end)?, (to - from) as usize);
+        if self.is_long {
+            *target.last_chunk_mut::<{ 2 * MOVE }>()? = *source.last_chunk()?;
+        } else {
+            *target.last_chunk_mut::<MOVE>()? = *source.last_chunk()?;
+        }
+        (len <= 2 * MOVE).then_some(len)
+    }
+}
+
+/// Writes the payloads of `rows` from the end of `payloads` down, and their distances in `entries`, which lie before it.
+#[inline(always)]
+fn write_payloads(
+    fields: &[FieldWriter<'_>],
+    rows: Range<usize>,
+    stride: usize,
+    entries: &mut [u8],
+    payloads: &mut [u8],
+) {
+    let (mut end, mut to_payloads) = (payloads.len(), entries.len());
+    for (entry, row) in entries.chunks_exact_mut(stride).zip(rows) {
+        for field in fields {
+            end -= field.write_blindly(row, payloads, end).unwrap_or_else(|| field.write_exactly(row, payloads, end));
+            write_u32(entry, field.place.compact, to_payloads + end);
+        }
+        to_payloads -= stride;
     }
 }
 
@@ -147,8 +175,9 @@ struct At<'a> {
 }
 
 impl<'a> At<'a> {
+    /// A null string is empty unless it was forged. Then it keeps its bytes here, as it does in [`rows_len`].
     fn compact_len(self) -> usize {
-        if self.is_null() { 0 } else { self.payload_len() }
+        if self.is_null() && !matches!(self.column.values, Values::Strings(_)) { 0 } else { self.payload_len() }
     }
 
     /// This array's elements, or this map's keys or values, which lie in `column`.

@@ -4,7 +4,7 @@ use crate::column::cursor::{Cursor, Decoded, Malformed, Put};
 use crate::column::filter::Cuts;
 use crate::column::ints::{Ints, write_ints};
 use crate::column::simd::vectorized;
-use crate::column::values::{Mask, Numbers, Stored};
+use crate::column::values::{Mask, Numbers, Stored, keep};
 
 /// Integers below this in magnitude become doubles, and doubles round to them, by an addition of [`MAGIC`]. AVX2 has
 /// no instruction for either.
@@ -90,7 +90,7 @@ impl Decimals {
         self,
         input: &mut Cursor<'_>,
         len: usize,
-        rows: Option<&Mask>,
+        rows: Option<&[u16]>,
         keys: &mut Vec<i64>,
     ) -> Decoded<()> {
         let (digits, exceptions) = (Ints::read(input, len)?, exceptions(input, len)?);
@@ -98,7 +98,7 @@ impl Decimals {
         vectorized!(keys.iter_mut().for_each(|digits| *digits = self.key(*digits)));
         exceptions.iter().for_each(|&(row, key)| keys[row] = key);
         if let Some(rows) = rows.filter(|_| !exceptions.is_empty()) {
-            rows.keep(keys);
+            keep(keys, 0, rows);
         }
         Ok(())
     }
@@ -115,23 +115,24 @@ impl Decimals {
         })
     }
 
-    /// Which of `len` floats are in a set, given as `keys` and as `digits`.
-    pub(super) fn choose(
+    /// Unchooses those of `len` floats that are not in a set, given as `keys` and as `digits`.
+    pub(super) fn narrow(
         input: &mut Cursor<'_>,
         len: usize,
-        keys: &Cuts<i128>,
-        digits: &Cuts<i128>,
+        (keys, digits): (&Cuts<i128>, &Cuts<i128>),
+        rows: &mut Mask,
         scratch: &mut Vec<i64>,
-    ) -> Decoded<Mask> {
-        let mut chosen = Ints::read(input, len)?.choose(digits, scratch)?;
-        exceptions(input, len)?.into_iter().for_each(|(row, key)| chosen.set(row, keys.has(key)));
-        Ok(chosen)
+    ) -> Decoded<()> {
+        let before = rows.clone();
+        Ints::read(input, len)?.narrow(digits, rows, scratch)?;
+        exceptions(input, len)?.into_iter().for_each(|(row, key)| rows.set(row, before.has(row) && keys.has(key)));
+        Ok(())
     }
 }
 
 /// Reads the rows and keys of the floats that are not decimals.
 fn exceptions(input: &mut Cursor<'_>, len: usize) -> Decoded<Vec<(usize, i64)>> {
-    let (count, mut rows, mut keys) = (input.count(len)?, Vec::new(), Vec::new());
+    let (count, mut rows, mut keys) = (input.count(len)?, Vec::<i64>::new(), Vec::new());
     if count > 0 {
         Ints::read(input, count)?.decode(None, &mut rows)?;
         Ints::read(input, count)?.decode(None, &mut keys)?;

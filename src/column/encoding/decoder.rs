@@ -2,11 +2,13 @@
 //!
 //! Nothing here trusts the bytes. Forged ones give an error or some other values of the column's type.
 
+use std::iter::from_fn;
+
 use crate::column::cursor::{Cursor, Decoded, Malformed, require};
 use crate::column::filter::{Cuts, Passing, Test};
 use crate::column::ints::Ints;
 use crate::column::simd::vectorized;
-use crate::column::values::{Column, Mask, Numbers, Values, vectors};
+use crate::column::values::{Column, Mask, Numbers, Values, keep, vectors, with_numbers};
 
 use super::decimals::Decimals;
 use super::table::Encoding;
@@ -23,30 +25,28 @@ pub(crate) struct Vector<'a> {
 
 #[derive(Default)]
 pub(crate) struct Decoder {
-    scratch: Vec<i64>,
+    keys: Vec<i64>,
+    /// A vector's dictionary codes, or its lengths.
+    codes: Vec<u32>,
     /// How many more bytes of values the page may give.
     pub(crate) room: usize,
 }
 
 impl Decoder {
-    /// Appends the values of `rows` to `out`, or all of them.
-    pub(crate) fn decode(&mut self, vector: Vector<'_>, rows: Option<&Mask>, out: &mut Column) -> Decoded<()> {
+    /// Appends the values of `rows` to `out`, or all of them. The rows ascend, and lie within the vector.
+    pub(crate) fn decode(&mut self, vector: Vector<'_>, rows: Option<&[u16]>, out: &mut Column) -> Decoded<()> {
         self.append(vector.encoding, &mut Cursor(vector.bytes), vector.len, rows, out)
     }
 
     /// The same for a vector of dictionary codes, which `out` takes as they are.
-    pub(crate) fn decode_codes(&mut self, vector: Vector<'_>, rows: Option<&Mask>, out: &mut Column) -> Decoded<()> {
+    pub(crate) fn decode_codes(&mut self, vector: Vector<'_>, rows: Option<&[u16]>, out: &mut Column) -> Decoded<()> {
         self.decode(Vector { encoding: &Encoding::Ints, ..vector }, rows, out)
     }
 
-    fn nulls(&mut self, input: &mut Cursor<'_>, len: usize) -> Decoded<Option<Mask>> {
-        let flags = Ints::read(input, len)?;
-        if flags.is_all_zero() {
-            return Ok(None);
-        }
-        let mut nulls = flags.choose(&Cuts::range(Some(1), None), &mut self.scratch)?;
-        nulls.merge(&Mask::first(len), |nulls, inside| nulls & inside);
-        Ok(Some(nulls))
+    fn nulls(&mut self, input: &mut Cursor<'_>, len: usize) -> Decoded<Mask> {
+        let mut nulls = Mask::first(len);
+        Ints::read(input, len)?.narrow(&Cuts::range(Some(1), None), &mut nulls, &mut self.keys)?;
+        Ok(nulls)
     }
 
     fn append(
@@ -54,44 +54,47 @@ impl Decoder {
         encoding: &Encoding,
         input: &mut Cursor<'_>,
         len: usize,
-        rows: Option<&Mask>,
+        rows: Option<&[u16]>,
         out: &mut Column,
     ) -> Decoded<()> {
         spend(&mut self.room, len * out.width())?;
-        let nulls = self.nulls(input, len)?.map(|nulls| rows.map_or(nulls.clone(), |rows| nulls.among(rows)));
-        let (first, scratch) = (out.len, &mut self.scratch);
-        out.len += rows.map_or(len, |rows| vectorized!(rows.count()));
-        nulls.iter().for_each(|nulls| out.set_nulls(first, nulls));
+        let (first, mut nulls, stored_nulls) = (out.len, None, &mut None);
+        if !Ints::skip_zeros(input) {
+            let all = self.nulls(input, len)?;
+            let given = stored_nulls.insert(rows.map_or_else(|| all.clone(), |rows| all.among(rows)));
+            out.set_nulls(first, given);
+            nulls = Some(&*given);
+        }
+        out.len += rows.map_or(len, <[u16]>::len);
+        let Self { keys, codes, room } = self;
         match (encoding, &mut out.values) {
+            (Encoding::Ints, Values::Numbers(numbers)) => {
+                let ints = Ints::read(input, len)?;
+                with_numbers!(numbers, values => ints.append(rows, values))?;
+            }
             (Encoding::Wide, Values::Numbers(Numbers::I128(values))) => {
-                Ints::read(input, len)?.decode(rows, scratch)?;
-                values.extend(scratch.iter().map(|&low| i128::from(low)));
-                Ints::read(input, len)?.decode(rows, scratch)?;
-                values[first..].iter_mut().zip(scratch).for_each(|(value, high)| *value ^= i128::from(*high) << 64);
+                Ints::read(input, len)?.append(rows, values)?;
+                Ints::read(input, len)?.decode(rows, keys)?;
+                values[first..].iter_mut().zip(keys).for_each(|(value, high)| *value ^= i128::from(*high) << 64);
             }
-            (_, Values::Numbers(numbers)) => {
-                match encoding {
-                    Encoding::Decimals(decimals) => decimals.decode(input, len, rows, scratch)?,
-                    _ => Ints::read(input, len)?.decode(rows, scratch)?,
-                }
-                if let Encoding::NumberDictionary(keys) = encoding {
-                    check_codes(scratch, keys.len())?;
-                    scratch.iter_mut().for_each(|code| *code = keys[*code as usize]);
-                }
-                vectorized!(numbers.extend_from_keys(scratch));
-                nulls.iter().for_each(|nulls| numbers.zero(first, nulls));
+            (Encoding::Decimals(decimals), Values::Numbers(numbers)) => {
+                decimals.decode(input, len, rows, keys)?;
+                vectorized!(numbers.extend_from_keys(keys.iter().copied()));
             }
-            (Encoding::Text, Values::Strings(strings)) => {
-                read_text(input, len, rows, strings, scratch, &mut self.room)?
+            (Encoding::NumberDictionary(entries), Values::Numbers(numbers)) => {
+                Ints::read(input, len)?.decode(rows, codes)?;
+                let is_known = vectorized!(codes.iter().fold(true, |all, &code| all & (code < entries.len() as u32)));
+                require(is_known, "a code is not in its dictionary")?;
+                numbers.extend_from_keys(codes.iter().map(|&code| entries[code as usize]));
             }
+            (Encoding::Text, Values::Strings(strings)) => read_text(input, len, rows, strings, codes, room)?,
             (Encoding::Tokens(tokens), Values::Strings(strings)) => {
-                tokens.decode(input, len, rows, strings, scratch, &mut self.room)?;
+                tokens.decode(input, len, rows, strings, codes, room)?
             }
             (Encoding::StringDictionary(dictionary), Values::Strings(strings)) => {
-                Ints::read(input, len)?.decode(rows, scratch)?;
-                check_codes(scratch, dictionary.len())?;
-                nulls.iter().for_each(|nulls| nulls.each(|row| scratch[row] = dictionary.len() as i64));
-                dictionary.expand(scratch, strings, &mut self.room)?;
+                Ints::read(input, len)?.decode(rows, codes)?;
+                nulls.inspect(|nulls| nulls.each(|row| codes[row] = dictionary.len() as u32));
+                dictionary.expand(codes, &mut strings.bytes, &mut strings.offsets, room)?;
             }
             (Encoding::List(inner), Values::List(offsets, elements)) => {
                 self.append_lists(inner, input, len, rows, offsets, elements)?;
@@ -102,6 +105,9 @@ impl Decoder {
             }
             _ => return Err(Malformed("an encoding does not suit its column")),
         }
+        if let (Some(nulls), Values::Numbers(numbers)) = (nulls, &mut out.values) {
+            numbers.zero(first, nulls);
+        }
         Ok(())
     }
 
@@ -110,32 +116,29 @@ impl Decoder {
         encoding: &Encoding,
         input: &mut Cursor<'_>,
         len: usize,
-        rows: Option<&Mask>,
+        rows: Option<&[u16]>,
         offsets: &mut Vec<u32>,
         elements: &mut Column,
     ) -> Decoded<()> {
-        let mut lengths = Vec::new();
-        let total = read_lengths(input, len, &mut lengths)?;
+        let (mut lengths, mut starts, mut inner_rows) = (Vec::new(), vec![0], Vec::new());
+        let (total, start) = (read_lengths(input, len, &mut lengths)?, elements.len as u32);
         require(total <= self.room, "the values are larger than declared")?;
-        let start = elements.len as u32;
-        let chosen = lengths.iter().enumerate();
-        let mut chosen = chosen
-            .flat_map(|(row, &length)| std::iter::repeat_n(rows.is_some_and(|rows| rows.has(row)), length as usize));
+        push_ends(&lengths, 0, &mut starts);
+        let elements_of = |&row: &u16| starts[usize::from(row)] as usize..starts[usize::from(row) + 1] as usize;
+        let mut chosen = rows.into_iter().flatten().flat_map(elements_of).peekable();
         for inner in vectors(0..total) {
-            let inner_rows = rows.map(|_| {
-                let mut inner_rows = Mask::NONE;
-                chosen.by_ref().take(inner.len()).enumerate().for_each(|(row, chosen)| inner_rows.set(row, chosen));
-                inner_rows
-            });
-            self.append(encoding, input, inner.len(), inner_rows.as_ref(), elements)?;
+            inner_rows.clear();
+            inner_rows.extend(from_fn(|| chosen.next_if(|&row| row < inner.end)).map(|row| (row - inner.start) as u16));
+            self.append(encoding, input, inner.len(), rows.and(Some(&inner_rows)), elements)?;
         }
-        rows.inspect(|rows| rows.keep(&mut lengths));
+        rows.inspect(|rows| keep(&mut lengths, 0, rows));
         push_ends(&lengths, start, offsets);
         Ok(())
     }
 
     /// Unchooses the rows that fail `test`. `codes` is what [`Encoding::passing_codes`] gave for it, and `spare` is any
     /// column of the vector's type, for values that have to be decoded to be tested.
+    #[inline]
     pub(crate) fn narrow(
         &mut self,
         vector: Vector<'_>,
@@ -145,31 +148,31 @@ impl Decoder {
         spare: &mut Column,
     ) -> Decoded<()> {
         let (input, len) = (&mut Cursor(vector.bytes), vector.len);
-        let nulls = self.nulls(input, len)?;
-        let passed = match (test.verdict(), vector.encoding, &test.passing, codes) {
-            (Some(true), ..) => Mask::ALL,
-            (Some(false), ..) => Mask::NONE,
+        // The nulls that were chosen are settled last, whatever the values that stand in for them give.
+        let mut chosen_nulls = None;
+        if !Ints::skip_zeros(input) {
+            chosen_nulls.insert(self.nulls(input, len)?).merge(rows, |nulls, rows| nulls & rows);
+        }
+        match (test.verdict(), vector.encoding, &test.passing, codes) {
+            (Some(true), ..) => {}
+            (Some(false), ..) => *rows = Mask::NONE,
             (_, Encoding::Decimals(_), Passing::Keys(keys), Some(digits)) => {
-                Decimals::choose(input, len, keys, digits, &mut self.scratch)?
+                Decimals::narrow(input, len, (keys, digits), rows, &mut self.keys)?;
             }
             (.., Some(set)) | (_, Encoding::Ints, Passing::Keys(set), _) => {
-                Ints::read(input, len)?.choose(set, &mut self.scratch)?
+                Ints::read(input, len)?.narrow(set, rows, &mut self.keys)?;
             }
             _ => {
+                let mut listed = Vec::new();
+                rows.list(len, &mut listed);
                 spare.clear();
-                self.decode(vector, Some(rows), spare)?;
+                self.decode(vector, (listed.len() < len).then_some(&listed), spare)?;
                 test.apply_to_chosen(spare, rows);
-                return Ok(());
             }
-        };
-        test.conclude(rows, nulls.as_ref(), passed);
+        }
+        if let Some(nulls) = &chosen_nulls {
+            rows.merge(nulls, |rows, nulls| if test.passes_null { rows | nulls } else { rows & !nulls });
+        }
         Ok(())
     }
-}
-
-fn check_codes(codes: &[i64], entries: usize) -> Decoded<()> {
-    // The sign bit is set by a negative code, and by one that is not below the number of entries.
-    let signs =
-        vectorized!(codes.iter().fold(0, |signs, &code| signs | code | (entries as i64 - 1).wrapping_sub(code)));
-    require(signs >= 0, "a code is not in its dictionary")
 }

@@ -9,8 +9,9 @@ use crate::column::simd::vectorized;
 use crate::column::values::{Column, Numbers, Stored, Strings, VECTOR, Values, vectors, with_numbers};
 
 use super::decimals::Decimals;
-use super::distinct::{MAX_ENTRIES, distinct};
-use super::table::{Dictionary, tag};
+use super::dictionary::Dictionary;
+use super::distinct::{MAX_ENTRIES, distinct, distinct_strings};
+use super::table::tag;
 use super::text::{write_lengths, write_strings, write_text};
 use super::tokens::Tokenizer;
 
@@ -201,7 +202,9 @@ fn for_numbers<'a>(column: &'a Column, numbers: &'a Numbers, allowance: &Allowan
     let pays = |width: &u32| *width as usize * column.len + (bits << width) / (2 * column.len.max(1)) < bits * 9 / 10;
     let most = (1..=MAX_ENTRIES.ilog2()).take_while(pays).last().map(|width| 1 << width);
     let most = most.map(|most: usize| most.min(column.len / 2).min(allowance.table_memory / 8));
-    let found = most.and_then(|most| with_numbers!(numbers, values => distinct(column, most, |row| values[row].key())));
+    let found = most.and_then(|most| {
+        with_numbers!(numbers, values => distinct(column, most, |row| values[row].key(), |row| values[row].key()))
+    });
     if let Some((entries, codes)) = found {
         let mut table = vec![tag::NUMBER_DICTIONARY];
         table.put_count(entries.len());
@@ -216,8 +219,8 @@ fn for_numbers<'a>(column: &'a Column, numbers: &'a Numbers, allowance: &Allowan
 fn for_strings<'a>(column: &'a Column, strings: &'a Strings, allowance: &Allowance) -> Candidate<'a> {
     let mut best = Candidate::new(column, Method::Text(strings), vec![tag::TEXT], 0);
     let most = (column.len / 2).min(allowance.table_memory / (strings.size() / column.len.max(1)).max(4));
-    if let Some((entries, codes)) = distinct(column, most, |row| strings.get(row)) {
-        let memory = entries.iter().map(|entry| 4 + entry.len()).sum::<usize>() + 8 + Dictionary::PADDING;
+    if let Some((entries, codes)) = distinct_strings(column, strings, most) {
+        let memory = Dictionary::memory(entries.len(), entries.iter().map(|entry| entry.len()).sum());
         if memory <= allowance.table_memory {
             let mut table = vec![tag::STRING_DICTIONARY];
             write_strings(&entries.iter().copied().collect(), &mut table);

@@ -6,6 +6,7 @@
 
 mod decimals;
 mod decoder;
+mod dictionary;
 mod distinct;
 mod encoder;
 mod table;

@@ -5,11 +5,12 @@ use std::fmt;
 use crate::column::cursor::{Cursor, Decoded, Malformed};
 use crate::column::filter::{Cuts, Passing, Test};
 use crate::column::ints::Ints;
-use crate::column::values::{Column, Numbers, Strings, Values, vectors};
+use crate::column::values::{Column, Numbers, Values, vectors};
 
 use super::decimals::Decimals;
+use super::dictionary::Dictionary;
 use super::distinct::MAX_ENTRIES;
-use super::text::{read_strings, spend};
+use super::text::spend;
 use super::tokens::Tokens;
 
 /// The first byte of a table. Arrays and structs have none: their tables are those of their children.
@@ -33,54 +34,11 @@ pub(crate) enum Encoding {
     /// Codes for these keys, which are in order.
     NumberDictionary(Vec<i64>),
     Text,
+    /// Codes for these strings, which are in order.
     StringDictionary(Dictionary),
     Tokens(Tokens),
     List(Box<Encoding>),
     Struct(Vec<Encoding>),
-}
-
-/// Strings in order, and an empty one after them for the nulls.
-#[derive(Debug)]
-pub(crate) struct Dictionary {
-    /// The bytes go on for [`Self::PADDING`] past the last string, so that short ones are copied in one move.
-    strings: Strings,
-    longest: usize,
-}
-
-impl Dictionary {
-    pub(super) const PADDING: usize = 32;
-
-    /// How many strings it has, which is also the code of the empty one.
-    pub(crate) fn len(&self) -> usize {
-        self.strings.len() - 1
-    }
-
-    pub(crate) fn get(&self, code: usize) -> &[u8] {
-        self.strings.get(code)
-    }
-
-    /// Appends the strings of `codes`, none of which is greater than [`len`](Self::len).
-    pub(super) fn expand(&self, codes: &[i64], out: &mut Strings, room: &mut usize) -> Decoded<()> {
-        let (offsets, start, first) = (self.strings.offsets.as_slice(), out.bytes.len(), out.len());
-        let mut end = start;
-        out.offsets.extend(codes.iter().map(|&code| {
-            end += (offsets[code as usize + 1] - offsets[code as usize]) as usize;
-            end as u32
-        }));
-        spend(room, end - start)?;
-        if self.longest > Self::PADDING {
-            codes.iter().for_each(|&code| out.bytes.extend_from_slice(self.get(code as usize)));
-            return Ok(());
-        }
-        out.bytes.resize(end + Self::PADDING, 0);
-        let (source, target) = (self.strings.bytes.as_slice(), out.bytes.as_mut_slice());
-        for (&code, &to) in codes.iter().zip(&out.offsets[first..]) {
-            let (from, to) = (offsets[code as usize] as usize, to as usize);
-            target[to..to + Self::PADDING].copy_from_slice(&source[from..from + Self::PADDING]);
-        }
-        out.bytes.truncate(end);
-        Ok(())
-    }
 }
 
 impl Encoding {
@@ -97,13 +55,10 @@ impl Encoding {
                 tag::DECIMALS => Self::Decimals(Decimals::new(numbers, input.byte()?).ok_or(unsuited)?),
                 tag::WIDE if matches!(numbers, Numbers::I128(_)) => Self::Wide,
                 tag::NUMBER_DICTIONARY => {
-                    let (count, mut vector) = (input.count(MAX_ENTRIES)?, Vec::new());
+                    let count = input.count(MAX_ENTRIES)?;
                     spend(room, 8 * count)?;
                     let mut keys = Vec::with_capacity(count);
-                    for rows in vectors(0..count) {
-                        Ints::read(input, rows.len())?.decode(None, &mut vector)?;
-                        keys.extend_from_slice(&vector);
-                    }
+                    vectors(0..count).try_for_each(|rows| Ints::read(input, rows.len())?.append(None, &mut keys))?;
                     Self::NumberDictionary(keys)
                 }
                 _ => return Err(unsuited),
@@ -111,16 +66,7 @@ impl Encoding {
             Values::Strings(_) => match input.byte()? {
                 tag::TEXT => Self::Text,
                 tag::TOKENS => Self::Tokens(Tokens::read(input, room)?),
-                tag::STRING_DICTIONARY => {
-                    let mut strings = read_strings(input, MAX_ENTRIES, room)?;
-                    let longest = (0..strings.len()).map(|code| strings.get(code).len()).max().unwrap_or(0);
-                    strings.offsets.reserve_exact(1);
-                    strings.push(&[]);
-                    strings.bytes.reserve_exact(Dictionary::PADDING);
-                    strings.bytes.extend([0; Dictionary::PADDING]);
-                    strings.bytes.shrink_to_fit();
-                    Self::StringDictionary(Dictionary { strings, longest })
-                }
+                tag::STRING_DICTIONARY => Self::StringDictionary(Dictionary::read(input, MAX_ENTRIES, room)?),
                 _ => return Err(unsuited),
             },
         })

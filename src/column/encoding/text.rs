@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::column::cursor::{Cursor, Decoded, Malformed, Put, require};
 use crate::column::ints::{Ints, write_ints};
 use crate::column::simd::vectorized;
-use crate::column::values::{Mask, Strings, vectors};
+use crate::column::values::{Strings, vectors};
 
 /// Writes the distance from each offset to the next.
 pub(super) fn write_lengths(offsets: &[u32], out: &mut Vec<u8>) {
@@ -14,17 +14,15 @@ pub(super) fn write_lengths(offsets: &[u32], out: &mut Vec<u8>) {
 }
 
 /// Reads `len` lengths into `lengths`, and returns their sum.
-pub(super) fn read_lengths(input: &mut Cursor<'_>, len: usize, lengths: &mut Vec<i64>) -> Decoded<usize> {
+pub(super) fn read_lengths(input: &mut Cursor<'_>, len: usize, lengths: &mut Vec<u32>) -> Decoded<usize> {
     Ints::read(input, len)?.decode(None, lengths)?;
-    let add = |(sum, bits): (i64, i64), &length: &i64| (sum.wrapping_add(length), bits | length);
-    let (sum, bits) = vectorized!(lengths.iter().fold((0, 0), add));
-    require(u32::try_from(bits).is_ok(), "a length is out of range").map(|()| sum as usize)
+    Ok(vectorized!(lengths.iter().map(|&length| length as usize).sum()))
 }
 
 /// Appends the offsets at which things of these lengths end.
-pub(super) fn push_ends(lengths: &[i64], mut end: u32, offsets: &mut Vec<u32>) {
+pub(super) fn push_ends(lengths: &[u32], mut end: u32, offsets: &mut Vec<u32>) {
     offsets.extend(lengths.iter().map(move |&length| {
-        end = end.wrapping_add(length as u32);
+        end = end.wrapping_add(length);
         end
     }));
 }
@@ -55,9 +53,9 @@ pub(super) fn write_text(strings: &Strings, rows: Range<usize>, out: &mut Vec<u8
 pub(super) fn read_text(
     input: &mut Cursor<'_>,
     len: usize,
-    rows: Option<&Mask>,
+    rows: Option<&[u16]>,
     out: &mut Strings,
-    lengths: &mut Vec<i64>,
+    lengths: &mut Vec<u32>,
     room: &mut usize,
 ) -> Decoded<()> {
     let (total, start, first) = (read_lengths(input, len, lengths)?, out.bytes.len(), out.len());
@@ -72,18 +70,7 @@ pub(super) fn read_text(
         }
     }
     push_ends(lengths, start as u32, &mut out.offsets);
-    if let Some(rows) = rows {
-        let (mut kept, mut end) = (first, start);
-        rows.each(|row| {
-            // Only the offsets of earlier rows have been overwritten, so the row's end is still the old one.
-            let (old_end, length) = (out.offsets[first + row + 1] as usize, lengths[row] as usize);
-            out.bytes.copy_within(old_end - length..old_end, end);
-            (kept, end) = (kept + 1, end + length);
-            out.offsets[kept] = end as u32;
-        });
-        out.offsets.truncate(kept + 1);
-        out.bytes.truncate(end);
-    }
+    rows.inspect(|rows| out.keep(first, rows));
     Ok(())
 }
 

@@ -4,15 +4,18 @@ use std::ops::Range;
 
 use onpair::{Config, MaxDictBits, Parser, Rows, Threshold};
 
-use crate::column::cursor::{Cursor, Decoded, Malformed, Put, require};
+use crate::column::cursor::{Cursor, Decoded, require};
 use crate::column::ints::{Bits, pack, width_for};
 use crate::column::simd::vectorized;
-use crate::column::values::{Mask, Strings};
+use crate::column::values::Strings;
 
-use super::text::{push_ends, read_lengths, read_strings, spend, write_lengths, write_strings};
+use super::dictionary::Dictionary;
+use super::text::{push_ends, read_lengths, write_lengths, write_strings};
 
 const LONGEST_TOKEN: usize = 16;
 const MAX_WIDTH: usize = 12;
+/// How many tokens are expanded at a time, so that their codes and ends stay in the first cache.
+const TILE: usize = 1024;
 /// What a [`Tokenizer`] takes at most, with the temporary tables of its training.
 pub(crate) const TRAINING_MEMORY: usize = 1 << 20;
 /// Below this much text, the tokens take as much room as they save.
@@ -59,7 +62,8 @@ impl Tokenizer {
 
     /// What the tokens take in a reader.
     pub(super) fn memory(&self) -> usize {
-        Tokens::ENTRY << self.width()
+        let offsets = self.0.dict.offsets();
+        Dictionary::memory(offsets.len() - 1, offsets[offsets.len() - 1] as usize)
     }
 
     pub(super) fn write_table(&self, out: &mut Vec<u8>) {
@@ -70,7 +74,6 @@ impl Tokenizer {
     pub(super) fn write(&self, strings: &Strings, rows: Range<usize>, out: &mut Vec<u8>) {
         let (mut codes, mut offsets, rows) = (Vec::new(), Vec::<u32>::new(), Slice(strings, rows));
         self.0.parse_rows_into(&rows, &mut codes, &mut offsets);
-        out.put_count(rows.total_bytes());
         write_lengths(&offsets, out);
         vectorized!(pack(&codes, self.width(), u64::from, out));
     }
@@ -85,28 +88,16 @@ fn looks_random(bytes: &[u8]) -> bool {
     shares.map(|share| -share * share.log2()).sum::<f64>() > 5.8
 }
 
-/// The tokens, laid out so that each is copied by one load and one store. Codes that name none stand for nothing.
+/// The tokens, as a reader holds them.
 #[derive(Debug)]
-pub(crate) struct Tokens {
-    bytes: Vec<[u8; LONGEST_TOKEN]>,
-    lengths: Vec<u8>,
-}
+pub(crate) struct Tokens(Dictionary);
 
 impl Tokens {
-    /// What a reader holds for each token, while it reads the table and afterwards.
-    const ENTRY: usize = 2 * LONGEST_TOKEN + 5;
+    /// The most that a reader holds for each token.
+    const ENTRY: usize = LONGEST_TOKEN + 5;
 
     pub(super) fn read(input: &mut Cursor<'_>, room: &mut usize) -> Decoded<Self> {
-        let strings = read_strings(input, 1 << MAX_WIDTH, room)?;
-        let count = strings.len().next_power_of_two();
-        spend(room, count * (LONGEST_TOKEN + 1))?;
-        let mut tokens = Self { bytes: vec![[0; LONGEST_TOKEN]; count], lengths: vec![0; count] };
-        for code in 0..strings.len() {
-            let token = strings.get(code);
-            tokens.bytes[code].get_mut(..token.len()).ok_or(Malformed("a token is too long"))?.copy_from_slice(token);
-            tokens.lengths[code] = token.len() as u8;
-        }
-        Ok(tokens)
+        Dictionary::read(input, 1 << MAX_WIDTH, room).map(Self)
     }
 
     /// Appends the strings of `rows`, or all `len` of them.
@@ -114,79 +105,65 @@ impl Tokens {
         &self,
         input: &mut Cursor<'_>,
         len: usize,
-        rows: Option<&Mask>,
+        rows: Option<&[u16]>,
         out: &mut Strings,
-        scratch: &mut Vec<i64>,
+        scratch: &mut Vec<u32>,
         room: &mut usize,
     ) -> Decoded<()> {
-        let text = input.varint()? as usize;
-        spend(room, text)?;
         let count = read_lengths(input, len, scratch)?;
-        require(count <= text && text / LONGEST_TOKEN <= count, "tokens do not add up to their text")?;
-        let codes = Bits::read(input, count, self.bytes.len().ilog2() as usize)?;
-        let end = match rows {
-            None => self.decode_all(codes, text, scratch, out),
-            Some(rows) => self.decode_some(codes, text, scratch, rows, out),
-        };
-        out.bytes.truncate(end.ok_or(Malformed("tokens do not add up to their text"))?);
+        require(count <= *room, "the values are larger than declared")?;
+        let codes = Bits::read(input, count, width_for(self.0.len().saturating_sub(1) as u64))?;
+        let first = out.len();
+        match rows {
+            Some(rows) if rows.len() < len / 4 => self.decode_some(codes, scratch, rows, out, room)?,
+            _ => {
+                self.decode_all(codes, scratch, out, room)?;
+                rows.inspect(|rows| out.keep(first, rows));
+            }
+        }
         Ok(())
     }
 
-    /// Returns a function that writes a token at a place in some text, and gives the place after it.
-    #[inline(always)]
-    fn expander(&self) -> impl Fn(usize, &mut [u8], usize) -> Option<usize> {
-        let (bytes, lengths) = (self.bytes.as_slice(), &self.lengths[..self.bytes.len()]);
-        move |code, text, at| {
-            text.get_mut(at..at + LONGEST_TOKEN)?.copy_from_slice(bytes.get(code)?);
-            Some(at + usize::from(lengths[code]))
-        }
-    }
-
-    /// `counts` holds each string's number of tokens. Returns where the text ends.
-    fn decode_all(&self, codes: Bits<'_>, text: usize, counts: &mut Vec<i64>, out: &mut Strings) -> Option<usize> {
-        const TILE: usize = 1024;
-        let (mut row, mut end, expand) = (out.offsets.len(), out.bytes.len(), self.expander());
+    /// `counts` holds each string's number of tokens.
+    fn decode_all(&self, codes: Bits<'_>, counts: &mut Vec<u32>, out: &mut Strings, room: &mut usize) -> Decoded<()> {
+        let first = out.offsets.len();
         // The offsets count tokens at first, and become counts of bytes tile by tile.
         push_ends(counts, 0, &mut out.offsets);
-        out.bytes.resize(end + text + LONGEST_TOKEN, 0);
-        let (offsets, bytes) = (out.offsets.as_mut_slice(), out.bytes.as_mut_slice());
-        let count = offsets[offsets.len() - 1] as usize;
-        counts.resize(TILE, 0);
-        for start in (0..=count).step_by(TILE) {
-            let tile = &mut counts[..TILE.min(count - start)];
-            codes.from(start).unpack(0, 1, tile);
-            for code in tile.iter_mut() {
-                let token_start = end;
-                end = expand(*code as usize, bytes, end)?;
-                *code = token_start as i64;
-            }
-            while let Some(offset) = offsets.get_mut(row).filter(|tokens| (**tokens as usize) < start + TILE) {
-                *offset = tile.get(*offset as usize - start).map_or(end as u32, |&token_start| token_start as u32);
-                row += 1;
-            }
+        let (mut offsets, tile, mut ends) = (&mut out.offsets[first..], counts, Vec::with_capacity(TILE + 1));
+        let count = offsets.last().map_or(0, |&count| count as usize);
+        for start in (0..count.max(1)).step_by(TILE) {
+            tile.clear();
+            codes.from(start).unpack(0, 1, TILE.min(count - start), tile);
+            ends.clear();
+            ends.push(out.bytes.len() as u32);
+            self.0.expand(tile, &mut out.bytes, &mut ends, room)?;
+            let ended;
+            (ended, offsets) = offsets.split_at_mut(offsets.partition_point(|&end| end as usize <= start + TILE));
+            ended.iter_mut().for_each(|offset| *offset = ends[*offset as usize - start]);
         }
-        (end + LONGEST_TOKEN == bytes.len()).then_some(end)
+        Ok(())
     }
 
     fn decode_some(
         &self,
         codes: Bits<'_>,
-        text: usize,
-        counts: &[i64],
-        rows: &Mask,
+        counts: &[u32],
+        rows: &[u16],
         out: &mut Strings,
-    ) -> Option<usize> {
-        let (mut end, mut chosen, expand) = (Some(out.bytes.len()), 0, self.expander());
-        rows.each(|row| chosen += counts[row] as usize);
-        out.bytes.resize(out.bytes.len() + text.min(chosen * LONGEST_TOKEN) + LONGEST_TOKEN, 0);
-        let (mut next_row, mut next_code) = (0, 0);
-        rows.each(|row| {
-            let first = next_code + counts[next_row..row].iter().sum::<i64>() as usize;
-            (next_row, next_code) = (row + 1, first + counts[row] as usize);
-            let expand_next = |at, index| expand(codes.get(index) as usize, &mut out.bytes, at);
-            end = end.and_then(|end| (first..next_code).try_fold(end, expand_next));
-            out.offsets.push(end.unwrap_or(0) as u32);
-        });
-        end
+        room: &mut usize,
+    ) -> Decoded<()> {
+        let (mut starts, mut tile, mut ends) = (vec![0], Vec::new(), Vec::new());
+        push_ends(counts, 0, &mut starts);
+        for row in rows.iter().map(|&row| usize::from(row)) {
+            let end = starts[row + 1] as usize;
+            for start in (starts[row] as usize..end).step_by(TILE) {
+                tile.clear();
+                tile.extend((start..end.min(start + TILE)).map(|index| codes.get(index) as u32));
+                ends.clear();
+                self.0.expand(&tile, &mut out.bytes, &mut ends, room)?;
+            }
+            out.offsets.push(out.bytes.len() as u32);
+        }
+        Ok(())
     }
 }

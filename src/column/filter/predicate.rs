@@ -247,14 +247,6 @@ impl Test {
         some_value_may || self.passes_null && bounds.has_nulls
     }
 
-    /// Narrows `rows`, given which of them are null and which would pass if they were not.
-    pub(crate) fn conclude(&self, rows: &mut Mask, nulls: Option<&Mask>, mut passed: Mask) {
-        if let Some(nulls) = nulls {
-            passed.merge(nulls, |passed, null| if self.passes_null { passed | null } else { passed & !null });
-        }
-        rows.merge(&passed, |rows, passed| rows & passed);
-    }
-
     /// Narrows `rows` by a plain column that has the values of those rows alone.
     pub(crate) fn apply_to_chosen(&self, column: &Column, rows: &mut Mask) {
         let (mut passed, mut positions) = (Mask::first(column.len), 0..);
@@ -264,7 +256,7 @@ impl Test {
 
     /// Narrows `rows` by a plain column of one vector.
     pub(crate) fn apply(&self, column: &Column, rows: &mut Mask) {
-        let passed = match (&column.values, &self.passing) {
+        let mut passed = match (&column.values, &self.passing) {
             (Values::Numbers(Numbers::I128(values)), Passing::Keys(cuts)) => match *cuts.points {
                 [start, end] => Mask::of(values, |value| (start..end).contains(value) != cuts.starts_inside),
                 _ => Mask::of(values, |&value| cuts.has(value)),
@@ -278,7 +270,11 @@ impl Test {
             _ if self.verdict() == Some(true) => Mask::ALL,
             _ => Mask::NONE,
         };
-        self.conclude(rows, column.has_nulls().then(|| column.nulls_among(0..column.len)).as_ref(), passed);
+        if column.has_nulls() {
+            let nulls = column.nulls_among(0..column.len);
+            passed.merge(&nulls, |passed, null| if self.passes_null { passed | null } else { passed & !null });
+        }
+        rows.merge(&passed, |rows, passed| rows & passed);
     }
 }
 

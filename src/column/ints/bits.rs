@@ -3,7 +3,7 @@
 use crate::column::cursor::{Cursor, Decoded, require};
 #[cfg(target_arch = "x86_64")]
 use crate::column::simd::Avx2;
-use crate::column::values::Mask;
+use crate::column::values::{Mask, Stored};
 
 /// The width that holds codes up to `greatest`. One load of 8 bytes must reach a whole code, wherever in a byte it
 /// starts, so there are no widths between 56 and 64.
@@ -52,7 +52,9 @@ pub(crate) struct Bits<'a> {
 }
 
 impl<'a> Bits<'a> {
-    #[inline]
+    pub(crate) const ZEROS: Self = Self { bytes: &[], width: 0 };
+
+    #[inline(always)]
     pub(crate) fn read(input: &mut Cursor<'a>, count: usize, width: usize) -> Decoded<Self> {
         require(width <= 56 || width == 64, "there is no such bit width")?;
         let bytes = input.0;
@@ -77,32 +79,33 @@ impl<'a> Bits<'a> {
         u64::from_le_bytes(word) >> (bit % 8) & greatest_code(self.width)
     }
 
-    /// Fills `out` with `base + step * code`.
-    pub(crate) fn unpack(self, base: i64, step: u64, out: &mut [i64]) {
+    /// Appends the values whose keys are `base + step * code`, for the first `count` codes.
+    pub(crate) fn unpack<T: Stored>(self, base: i64, step: u64, count: usize, out: &mut Vec<T>) {
         if self.width == 0 {
-            return out.fill(base);
+            return out.resize(out.len() + count, T::from_key(base));
         }
         #[cfg(target_arch = "x86_64")]
-        let done = Avx2::detect().map_or(0, |avx2| avx2.unpack(self.bytes, self.width, base, step, out));
+        let done = Avx2::detect()
+            .map_or(0, |avx2| avx2.unpack((self.bytes, self.width), (base, step), count, T::from_key, out));
         #[cfg(not(target_arch = "x86_64"))]
         let done = 0;
-        for (index, out) in out.iter_mut().enumerate().skip(done) {
-            *out = base.wrapping_add_unsigned(self.get(index).wrapping_mul(step));
-        }
+        out.extend(
+            (done..count).map(|index| T::from_key(base.wrapping_add_unsigned(self.get(index).wrapping_mul(step)))),
+        );
     }
 
-    /// Which of the first `count` codes are in `first..=last`.
-    pub(crate) fn choose(self, count: usize, first: u64, last: u64) -> Mask {
-        let mut chosen = Mask::NONE;
-        let words = &mut chosen.0[..count.div_ceil(64)];
+    /// Unchooses those of the first `count` rows whose codes are not in `first..=last`, or are if `outside`.
+    #[inline]
+    pub(crate) fn narrow(self, count: usize, (first, last): (u64, u64), outside: bool, rows: &mut Mask) {
+        let words = &mut rows.0[..count.div_ceil(64)];
         #[cfg(target_arch = "x86_64")]
-        let done = Avx2::detect().map_or(0, |avx2| avx2.choose(self.bytes, self.width, first, last, words));
+        let done =
+            Avx2::detect().map_or(0, |avx2| avx2.narrow((self.bytes, self.width), (first, last), outside, words));
         #[cfg(not(target_arch = "x86_64"))]
         let done = 0;
         for (index, word) in words.iter_mut().enumerate().skip(done) {
-            let passes = |bit: usize| self.get(index * 64 + bit).wrapping_sub(first) <= last - first;
-            *word = (0..64.min(count - index * 64)).fold(0, |word, bit| word | u64::from(passes(bit)) << bit);
+            let passes = |bit: usize| (self.get(index * 64 + bit).wrapping_sub(first) <= last - first) != outside;
+            *word &= (0..64.min(count - index * 64)).fold(0, |word, bit| word | u64::from(passes(bit)) << bit);
         }
-        chosen
     }
 }

@@ -3,7 +3,7 @@
 use crate::column::cursor::{Cursor, Decoded, Put, require};
 use crate::column::filter::Cuts;
 use crate::column::simd::vectorized;
-use crate::column::values::{Mask, VECTOR};
+use crate::column::values::{Mask, Stored, VECTOR};
 
 use super::bits::{Bits, greatest_code, pack, width_for};
 
@@ -140,13 +140,15 @@ impl Step {
 /// Integers that a [`FramePlan`] wrote.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Frame<'a> {
+    pub(super) len: usize,
     base: i64,
     step: u64,
     codes: Bits<'a>,
-    outliers: Option<Outliers<'a>>,
+    /// The bytes that start with its outliers. Most frames have none, and are smaller to pass around for not
+    /// holding them parsed.
+    outliers: Option<Cursor<'a>>,
 }
 
-#[derive(Debug, Clone, Copy)]
 struct Outliers<'a> {
     count: usize,
     base: i64,
@@ -154,34 +156,48 @@ struct Outliers<'a> {
     codes: Bits<'a>,
 }
 
+impl<'a> Outliers<'a> {
+    #[inline(never)]
+    fn read(input: &mut Cursor<'a>, len: usize) -> Decoded<Self> {
+        let (count, base, width) = (input.count(len)?, input.signed()?, input.byte()?);
+        let positions = Bits::read(input, count, POSITION_WIDTH)?;
+        Ok(Self { count, base, positions, codes: Bits::read(input, count, width.into())? })
+    }
+}
+
 impl<'a> Frame<'a> {
-    #[inline]
+    pub(super) fn zeros(len: usize) -> Self {
+        Self { len, base: 0, step: 1, codes: Bits::ZEROS, outliers: None }
+    }
+
+    #[inline(always)]
     pub(super) fn read(input: &mut Cursor<'a>, len: usize) -> Decoded<Self> {
         let (head, base) = (input.byte()?, input.signed()?);
         let step = if head == 0 { 1 } else { input.varint()? };
         require(step > 0, "a step is zero")?;
         let codes = Bits::read(input, len, usize::from(head & !HAS_OUTLIERS))?;
-        let mut frame = Self { base, step, codes, outliers: None };
-        if head & HAS_OUTLIERS != 0 {
-            let (count, base, width) = (input.count(len)?, input.signed()?, input.byte()?);
-            let positions = Bits::read(input, count, POSITION_WIDTH)?;
-            frame.outliers = Some(Outliers { count, base, positions, codes: Bits::read(input, count, width.into())? });
+        let outliers = (head & HAS_OUTLIERS != 0).then_some(*input);
+        if outliers.is_some() {
+            Outliers::read(input, len)?;
         }
-        Ok(frame)
+        Ok(Self { len, base, step, codes, outliers })
     }
 
     /// Visits each outlier's position, which is less than [`VECTOR`], and its value.
     #[inline(always)]
     fn each_outlier(&self, mut visit: impl FnMut(usize, i64)) {
-        let Some(Outliers { count, base, positions, codes }) = self.outliers else { return };
+        let Some(mut input) = self.outliers else { return };
+        let Outliers { count, base, positions, codes } = Outliers::read(&mut input, self.len).expect("it was read");
         for index in 0..count {
             visit(positions.get(index) as usize, base.wrapping_add_unsigned(codes.get(index).wrapping_mul(self.step)));
         }
     }
 
-    pub(super) fn decode(&self, out: &mut [i64]) {
-        self.codes.unpack(self.base, self.step, out);
-        self.each_outlier(|position, value| out.get_mut(position).into_iter().for_each(|slot| *slot = value));
+    /// Appends the values that the integers are the keys of.
+    pub(super) fn append<T: Stored>(&self, out: &mut Vec<T>) {
+        let first = out.len();
+        self.codes.unpack(self.base, self.step, self.len, out);
+        self.each_outlier(|row, key| out.get_mut(first + row).into_iter().for_each(|slot| *slot = T::from_key(key)));
     }
 
     /// Whether [`get`](Self::get) gives every value.
@@ -194,23 +210,30 @@ impl<'a> Frame<'a> {
         self.base.wrapping_add_unsigned(self.codes.get(index).wrapping_mul(self.step))
     }
 
-    /// Which of the `len` values are in the set, found by comparing codes. `None` if the set has so many ranges here
-    /// that decoding is quicker.
-    pub(super) fn choose(&self, len: usize, set: &Cuts<i128>) -> Option<Mask> {
+    /// Unchooses the rows whose values are not in the set, by comparing codes. Returns false, and does nothing, if the
+    /// set has so many ranges here that decoding is quicker.
+    #[inline(always)]
+    pub(super) fn narrow(&self, set: &Cuts<i128>, rows: &mut Mask) -> bool {
         let (base, top) = (i128::from(self.base), greatest_code(self.codes.width));
         let (inside, points) = set.within(&base, &(base + i128::from(top.saturating_mul(self.step))));
-        if points.len() > 32 {
-            return None;
-        }
         let first_code = |point: i128| ((point - base) as u64).div_ceil(self.step);
-        let mut chosen = if inside { Mask::ALL } else { Mask::NONE };
-        for range in points.chunks(2) {
+        let codes_of = |range: &[i128]| {
             let (first, last) = (first_code(range[0]), range.get(1).map_or(top, |&end| first_code(end) - 1));
-            if first <= last {
-                chosen.merge(&self.codes.choose(len, first, last), |chosen, flipped| chosen ^ flipped);
-            }
+            (first <= last).then_some((first, last))
+        };
+        if let (1..=2, None) = (points.len(), self.outliers)
+            && let Some(codes) = codes_of(points)
+        {
+            self.codes.narrow(self.len, codes, inside, rows);
+        } else if points.len() <= 32 {
+            let mut passed = Mask::ALL;
+            points
+                .chunks(2)
+                .filter_map(codes_of)
+                .for_each(|codes| self.codes.narrow(self.len, codes, true, &mut passed));
+            self.each_outlier(|position, value| passed.set(position, set.has(value) == inside));
+            rows.merge(&passed, |rows, passed| rows & if inside { passed } else { !passed });
         }
-        self.each_outlier(|position, value| chosen.set(position, set.has(value)));
-        Some(chosen)
+        points.len() <= 32
     }
 }

@@ -45,15 +45,20 @@ fn the_vector_and_the_portable_code_write_the_same_bytes_and_read_the_values_bac
         for portable in [true, false] {
             PORTABLE.set(portable);
             assert_eq!(written(&values), bytes);
-            let (mut input, mut out) = (Cursor(&bytes), vec![7; 9]);
+            let (mut input, mut out) = (Cursor(&bytes), vec![7_i64; 9]);
             let ints = Ints::read(&mut input, values.len()).unwrap();
             assert!(input.0.is_empty());
             ints.decode(None, &mut out).unwrap();
             assert_eq!(out, values);
-            ints.decode(Some(&rows), &mut out).unwrap();
+            let mut listed = Vec::new();
+            rows.list(values.len(), &mut listed);
+            ints.decode(Some(&listed), &mut out).unwrap();
             assert!(out.iter().eq(values.iter().enumerate().filter(|(row, _)| rows.has(*row)).map(|(_, value)| value)));
-            let chosen = ints.choose(&set, &mut out).unwrap();
-            assert!(values.iter().enumerate().all(|(row, &value)| chosen.has(row) == set.has(value)));
+            let mut chosen = rows.clone();
+            ints.narrow(&set, &mut chosen, &mut out).unwrap();
+            assert!(
+                values.iter().enumerate().all(|(row, &value)| chosen.has(row) == (rows.has(row) && set.has(value)))
+            );
         }
     }
 }

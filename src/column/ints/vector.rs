@@ -3,7 +3,7 @@
 use crate::column::cursor::{Cursor, Decoded, Put, require};
 use crate::column::filter::Cuts;
 use crate::column::simd::vectorized;
-use crate::column::values::Mask;
+use crate::column::values::{Mask, Stored, keep};
 
 use super::frame::{Frame, FramePlan};
 
@@ -93,107 +93,107 @@ impl<'a> Series<'a> {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Ints<'a> {
     len: usize,
-    /// How many runs there are, and their lengths.
-    runs: Option<(usize, Frame<'a>)>,
+    /// The bytes that start with the frame of the runs' lengths, if the values are those of runs.
+    runs: Option<Cursor<'a>>,
     /// The first value, if the frame holds differences.
     first: Option<i64>,
-    /// `None` if every value is zero.
-    frame: Option<Frame<'a>>,
+    frame: Frame<'a>,
 }
 
 impl<'a> Ints<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(input: &mut Cursor<'a>, len: usize) -> Decoded<Self> {
-        let mut ints = Self { len, runs: None, first: None, frame: None };
-        let tag = input.byte()?;
-        if tag == 0 {
-            return Ok(ints);
+        match input.byte()? {
+            0 => Ok(Self { len, runs: None, first: None, frame: Frame::zeros(len) }),
+            FRAMED => Ok(Self { len, runs: None, first: None, frame: Frame::read(input, len)? }),
+            tag => Self::read_layers(tag, input, len),
         }
+    }
+
+    fn read_layers(tag: u8, input: &mut Cursor<'a>, len: usize) -> Decoded<Self> {
         require(tag & !(DELTAS | RUNS) == FRAMED, "there is no such form of integers")?;
-        let mut count = len;
+        let (mut count, mut runs) = (len, None);
         if tag & RUNS != 0 {
             count = input.count(len)?;
-            ints.runs = Some((count, Frame::read(input, count)?));
+            runs = Some(*input);
+            Frame::read(input, count)?;
         }
         require(count > 0, "a frame is empty")?;
-        if tag & DELTAS != 0 {
-            ints.first = Some(input.signed()?);
-            count -= 1;
+        let first = (tag & DELTAS != 0).then(|| input.signed()).transpose()?;
+        Ok(Self { len, runs, first, frame: Frame::read(input, count - usize::from(first.is_some()))? })
+    }
+
+    /// Passes over the integers if they were written as all zero, and tells whether they were.
+    #[inline(always)]
+    pub(crate) fn skip_zeros(input: &mut Cursor<'_>) -> bool {
+        input.0.first() == Some(&0) && input.byte().is_ok()
+    }
+
+    #[inline(always)]
+    fn is_plain_frame(&self) -> bool {
+        self.runs.is_none() && self.first.is_none()
+    }
+
+    /// As [`append`](Self::append), in place of what `out` holds.
+    pub(crate) fn decode<T: Stored>(&self, rows: Option<&[u16]>, out: &mut Vec<T>) -> Decoded<()> {
+        out.clear();
+        self.append(rows, out)
+    }
+
+    /// Appends the values that the integers of `rows`, or all of them, are the keys of.
+    #[inline]
+    pub(crate) fn append<T: Stored>(&self, rows: Option<&[u16]>, out: &mut Vec<T>) -> Decoded<()> {
+        let Some(rows) = rows else { return self.append_all(out) };
+        let (first, frame) = (out.len(), &self.frame);
+        if self.is_plain_frame() && frame.has_random_access() && rows.len() < self.len / 4 {
+            out.extend(rows.iter().map(|&row| T::from_key(frame.get(row.into()))));
+        } else {
+            self.append_all(out)?;
+            keep(out, first, rows);
         }
-        ints.frame = Some(Frame::read(input, count)?);
-        Ok(ints)
-    }
-
-    pub(crate) fn is_all_zero(&self) -> bool {
-        self.frame.is_none()
-    }
-
-    fn plain_frame(&self) -> Option<&Frame<'a>> {
-        self.frame.as_ref().filter(|_| self.runs.is_none() && self.first.is_none())
-    }
-
-    /// Replaces the contents of `out` with the values of `rows`, or with all of them.
-    pub(crate) fn decode(&self, rows: Option<&Mask>, out: &mut Vec<i64>) -> Decoded<()> {
-        let Some(rows) = rows else { return self.decode_all(out) };
-        let count = vectorized!(rows.count());
-        if let Some(frame) = self.plain_frame().filter(|frame| frame.has_random_access() && count < self.len / 4) {
-            out.resize(count, 0);
-            let (out, mut next) = (out.as_mut_slice(), 0);
-            vectorized!(rows.each(|row| {
-                out[next] = frame.get(row);
-                next += 1;
-            }));
-            return Ok(());
-        }
-        self.decode_all(out)?;
-        vectorized!(rows.keep(out));
         Ok(())
     }
 
-    fn decode_all(&self, out: &mut Vec<i64>) -> Decoded<()> {
-        let Some((runs, lengths)) = self.runs else {
-            out.resize(self.len, 0);
-            self.decode_series(out);
+    fn append_all<T: Stored>(&self, out: &mut Vec<T>) -> Decoded<()> {
+        let Some(mut runs) = self.runs else {
+            self.append_series(out);
             return Ok(());
         };
-        // Short runs are written as 8 values whatever their length, which spares a branch that cannot be predicted.
-        out.resize(self.len + 8 + 2 * runs, 0);
-        let (values, spare) = out.split_at_mut(self.len + 8);
-        let (heads, run_lengths) = spare.split_at_mut(runs);
-        self.decode_series(heads);
-        lengths.decode(run_lengths);
-        let end = vectorized!(heads.iter().zip(&*run_lengths).try_fold(0, |start, (&head, &length)| {
-            match length as usize {
-                ..=8 => *values.get_mut(start..)?.first_chunk_mut()? = [head; 8],
-                length => values.get_mut(start..)?.get_mut(..length)?.fill(head),
+        let (mut heads, mut lengths, first) = (Vec::<T>::new(), Vec::<u32>::new(), out.len());
+        self.append_series(&mut heads);
+        Frame::read(&mut runs, heads.len())?.append(&mut lengths);
+        out.resize(first + self.len, T::default());
+        let values = &mut out[first..];
+        let end = vectorized!(heads.iter().zip(&lengths).try_fold(0, |start, (&head, &length)| {
+            let rest = values.get_mut(start..)?;
+            // Short runs are written as 8 values whatever their length, which spares a branch that cannot be predicted.
+            match rest.first_chunk_mut() {
+                Some(eight) if length <= 8 => *eight = [head; 8],
+                _ => rest.get_mut(..length as usize)?.fill(head),
             }
             Some(start + length as usize)
         }));
-        out.truncate(self.len);
         require(end == Some(self.len), "runs do not add up to their vector")
     }
 
-    fn decode_series(&self, out: &mut [i64]) {
-        match (self.frame, self.first) {
-            (None, _) => out.fill(0),
-            (Some(frame), None) => frame.decode(out),
-            (Some(frame), Some(mut sum)) => {
-                out[0] = sum;
-                frame.decode(&mut out[1..]);
-                for value in &mut out[1..] {
-                    sum = sum.wrapping_add(*value);
-                    *value = sum;
-                }
-            }
-        }
+    fn append_series<T: Stored>(&self, out: &mut Vec<T>) {
+        let Some(mut sum) = self.first else { return self.frame.append(out) };
+        let mut deltas = Vec::with_capacity(self.frame.len + 1);
+        deltas.push(0);
+        self.frame.append::<i64>(&mut deltas);
+        out.extend(deltas.into_iter().map(move |delta| {
+            sum = sum.wrapping_add(delta);
+            T::from_key(sum)
+        }));
     }
 
-    /// Which values are in the set. Bits past the last value mean nothing.
-    pub(crate) fn choose(&self, set: &Cuts<i128>, scratch: &mut Vec<i64>) -> Decoded<Mask> {
-        if let Some(chosen) = self.plain_frame().and_then(|frame| frame.choose(self.len, set)) {
-            return Ok(chosen);
+    /// Unchooses the rows whose integers are not in the set.
+    #[inline(always)]
+    pub(crate) fn narrow(&self, set: &Cuts<i128>, rows: &mut Mask, scratch: &mut Vec<i64>) -> Decoded<()> {
+        if !(self.is_plain_frame() && self.frame.narrow(set, rows)) {
+            self.decode(None, scratch)?;
+            rows.merge(&set.choose(scratch), |rows, passed| rows & passed);
         }
-        self.decode_all(scratch)?;
-        Ok(set.choose(scratch))
+        Ok(())
     }
 }

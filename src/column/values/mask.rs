@@ -12,6 +12,14 @@ pub(crate) fn vectors(rows: Range<usize>) -> impl Iterator<Item = Range<usize>> 
     rows.step_by(VECTOR).map(move |start| start..end.min(start + VECTOR))
 }
 
+/// Of the values from `first` on, keeps those at these ascending positions.
+#[inline(always)]
+pub(crate) fn keep<T: Copy>(values: &mut Vec<T>, first: usize, rows: &[u16]) {
+    let rest = &mut values[first..];
+    rows.iter().enumerate().for_each(|(kept, &row)| rest[kept] = rest[usize::from(row)]);
+    values.truncate(first + rows.len());
+}
+
 /// One bit for each row of a vector.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Mask(pub(crate) [u64; WORDS]);
@@ -74,25 +82,34 @@ impl Mask {
         }
     }
 
-    /// These bits of the rows that `rows` chooses, moved together.
-    pub(crate) fn among(&self, rows: &Self) -> Self {
-        let (mut among, mut next) = (Self::NONE, 0);
-        rows.each(|row| {
-            among.set(next, self.has(row));
-            next += 1;
-        });
-        among
+    /// Replaces the contents of `rows` with the chosen rows, all of which are below `len`.
+    #[inline(always)]
+    pub(crate) fn list(&self, len: usize, rows: &mut Vec<u16>) {
+        // Rows are written four at a time, whether or not the word has as many. Few words then need a second turn, so
+        // the loop's end is seldom mispredicted.
+        let words = &self.0[..len.div_ceil(64)];
+        rows.resize(words.iter().map(|word| word.count_ones() as usize).sum::<usize>() + 4, 0);
+        let (slots, mut next) = (rows.as_mut_slice(), 0);
+        for (index, mut word) in words.iter().copied().enumerate() {
+            let end = next + word.count_ones() as usize;
+            loop {
+                for slot in &mut slots[next..next + 4] {
+                    *slot = (index as u32 * 64 + word.trailing_zeros()) as u16;
+                    word &= word.wrapping_sub(1);
+                }
+                next += 4;
+                if next >= end {
+                    break;
+                }
+            }
+            next = end;
+        }
+        rows.truncate(next);
     }
 
-    /// Removes the values of the rows that are not chosen.
-    #[inline(always)]
-    pub(crate) fn keep(&self, values: &mut Vec<i64>) {
-        let (slice, mut kept) = (values.as_mut_slice(), 0);
-        self.each(|row| {
-            slice[kept] = slice[row];
-            kept += 1;
-        });
-        values.truncate(kept);
+    /// The bits of `rows`, moved together.
+    pub(crate) fn among(&self, rows: &[u16]) -> Self {
+        Self::of(rows, |&row| self.has(row.into()))
     }
 
     /// Unchooses the rows that fail `test`.

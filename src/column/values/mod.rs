@@ -9,7 +9,7 @@ mod strings;
 pub use batch::Batch;
 pub use column::Column;
 pub(crate) use column::Values;
-pub(crate) use mask::{Mask, VECTOR, vectors};
+pub(crate) use mask::{Mask, VECTOR, keep, vectors};
 pub use numbers::Number;
 pub(crate) use numbers::{Numbers, Stored, with_numbers};
 pub(crate) use strings::Strings;

@@ -153,10 +153,10 @@ impl Numbers {
     }
 
     #[inline(always)]
-    pub(crate) fn extend_from_keys(&mut self, keys: &[i64]) {
+    pub(crate) fn extend_from_keys(&mut self, keys: impl Iterator<Item = i64>) {
         #[inline(always)]
-        fn extend<T: Stored>(values: &mut Vec<T>, keys: &[i64]) {
-            values.extend(keys.iter().map(|&key| T::from_key(key)));
+        fn extend<T: Stored>(values: &mut Vec<T>, keys: impl Iterator<Item = i64>) {
+            values.extend(keys.map(T::from_key));
         }
         with_numbers!(self, values => extend(values, keys));
     }

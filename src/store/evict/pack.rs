@@ -16,7 +16,8 @@ use super::storage::Storage;
 
 /// The most plain bytes in a group, if the budget is large.
 const GROUP_BYTES: usize = 16 << 20;
-/// How much of each end of a chunk LZ4 is tried on.
+/// LZ4 is tried on this many stretches of a group's chunks, of this length.
+const LZ4_SAMPLES: usize = 6;
 const LZ4_SAMPLE: usize = 8 << 10;
 
 pub(crate) struct Packer<'a> {
@@ -55,9 +56,12 @@ impl Packer<'_> {
     /// There is at least one chunk. They are plain, and were written or validated for the table.
     pub(crate) unsafe fn pack(&self, chunks: &[&[u8]], first_item: u64, more_to_come: bool) -> Run {
         let (mut count, started) = (self.group_len(chunks), Instant::now());
-        let lz4_share = lz4_share(chunks[count / 2]);
+        let lz4_share = lz4_share(&chunks[..count]);
         let plain_len = |count: usize| chunks[..count].iter().map(|chunk| chunk.len()).sum::<usize>();
-        let is_small_enough = |len: usize, count| len as f64 <= plain_len(count) as f64 * (1.1 * lz4_share).min(0.875);
+        let is_small_enough = |len: usize, count| {
+            let (share, least_of_lz4) = (len as f64 / plain_len(count) as f64, len * 10 / 11);
+            share <= 0.875 && (share <= 1.1 * lz4_share || self.lz4_leaves_at_least(least_of_lz4, &chunks[..count]))
+        };
         // SAFETY: the caller's promise.
         let attempt = |count: usize| unsafe { self.attempt(&chunks[..count], first_item) };
         // If LZ4 gains nothing, one chunk shows cheaply whether the others are worth trying.
@@ -159,6 +163,17 @@ impl Packer<'_> {
         Ok((group, charge))
     }
 
+    /// A sample can miss the columns that LZ4 does badly on, so it is not trusted to turn a group down.
+    fn lz4_leaves_at_least(&self, bytes: usize, chunks: &[&[u8]]) -> bool {
+        // A spill may hold the store's workspace while it packs, so this has a small one of its own.
+        let piece_len = (self.storage.budget.chunk / 8).max(LZ4_SAMPLE);
+        let (mut scratch, mut sum) = (vec![0; packed_bound(piece_len)], 0);
+        chunks.iter().flat_map(|chunk| chunk.chunks(piece_len)).any(|piece| {
+            sum += Compression::Lz4.pack(piece, &mut scratch).0.len();
+            sum >= bytes
+        })
+    }
+
     fn with_room<T>(&self, mut attempt: impl FnMut() -> Result<T, Shortfall>) -> Result<T, Shortfall> {
         attempt().or_else(|shortfall| match self.rule {
             Some(rule) => self.storage.with_room(Rule { is_needed: false, ..rule }, attempt),
@@ -167,9 +182,15 @@ impl Packer<'_> {
     }
 }
 
-/// About what share of a chunk LZ4 leaves. Rows lie at its start, and their strings at its end.
-fn lz4_share(chunk: &[u8]) -> f64 {
-    let (len, mut scratch) = (chunk.len().min(LZ4_SAMPLE), vec![0; packed_bound(LZ4_SAMPLE)]);
-    let ends = [&chunk[..len], &chunk[chunk.len() - len..]];
-    ends.iter().map(|end| Compression::Lz4.pack(end, &mut scratch).0.len()).sum::<usize>() as f64 / (2 * len) as f64
+/// About what share of the chunks LZ4 leaves. A chunk of rows has their strings at its end, so the stretches are spread
+/// within the chunks as well as over them.
+fn lz4_share(chunks: &[&[u8]]) -> f64 {
+    let (samples, mut scratch) = (LZ4_SAMPLES.min(2 * chunks.len()), vec![0; packed_bound(LZ4_SAMPLE)]);
+    let shares = (0..samples).map(|index| {
+        let chunk = chunks[index * chunks.len() / samples];
+        let len = chunk.len().min(LZ4_SAMPLE);
+        let start = (chunk.len() - len) * index / (samples - 1);
+        Compression::Lz4.pack(&chunk[start..start + len], &mut scratch).0.len() as f64 / len as f64
+    });
+    shares.sum::<f64>() / samples as f64
 }
