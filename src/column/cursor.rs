@@ -35,7 +35,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Reads a LEB128 number.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn varint(&mut self) -> Decoded<u64> {
         let mut value = 0;
         for shift in (0..64).step_by(7) {
@@ -49,7 +49,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Reads a zigzag number.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn signed(&mut self) -> Decoded<i64> {
         self.varint().map(|zigzag| (zigzag >> 1) as i64 ^ -(zigzag as i64 & 1))
     }

@@ -33,10 +33,14 @@ pub(crate) use x86::Avx2;
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
+    use std::any::TypeId;
     use std::arch::x86_64::*;
+    use std::mem::{MaybeUninit, transmute_copy};
     use std::sync::LazyLock;
 
     use bytemuck::cast;
+
+    use crate::column::values::Stored;
 
     /// Proof that the processor has AVX2 and the bit instructions that came with it.
     #[derive(Clone, Copy)]
@@ -73,18 +77,16 @@ mod x86 {
         }
 
         /// Appends `base + step * code` for the first codes, up to `count` of them, and returns how many it appended.
-        pub(crate) fn unpack<T>(
+        pub(crate) fn unpack<T: Stored>(
             self,
             (bytes, width): (&[u8], usize),
             (base, step): (i64, u64),
             count: usize,
-            from_key: impl Fn(i64) -> T,
             out: &mut Vec<T>,
         ) -> usize {
             let (Some(codes), Ok(step)) = (Codes::new(bytes, width), u32::try_from(step)) else { return 0 };
-            let value = |code: u32| from_key(base.wrapping_add_unsigned(u64::from(code) * u64::from(step)));
             // SAFETY: `self` exists only if the processor has AVX2.
-            unsafe { unpack(codes, count, value, out) }
+            unsafe { unpack(codes, base, step, count, out) }
         }
 
         /// In the first of `words`, clears the bit of each code that is not in `first..=last`, or of each that is if
@@ -156,25 +158,41 @@ mod x86 {
     }
 
     #[target_feature(enable = "avx2")]
-    fn unpack<T>(codes: Codes<'_>, count: usize, value: impl Fn(u32) -> T, out: &mut Vec<T>) -> usize {
-        const TILE: usize = 32;
+    fn unpack<T: Stored>(codes: Codes<'_>, base: i64, step: u32, count: usize, out: &mut Vec<T>) -> usize {
         let groups = codes.groups().min(count / 8);
-        // The compiler vectorizes a plain loop over a tile of codes well, whatever the type of the values.
-        let mut tile = [_mm256_setzero_si256(); TILE];
-        for first in (0..groups).step_by(TILE) {
-            let tile = &mut tile[..TILE.min(groups - first)];
-            for (group, eight) in (first..).zip(tile.iter_mut()) {
-                // SAFETY: `group` is less than `codes.groups()`.
-                *eight = unsafe { codes.load(group) };
-            }
-            out.reserve(8 * tile.len());
-            for (slot, &code) in out.spare_capacity_mut().iter_mut().zip(bytemuck::cast_slice::<_, u32>(tile)) {
-                slot.write(value(code));
-            }
-            // SAFETY: the loop has written that many.
-            unsafe { out.set_len(out.len() + 8 * tile.len()) };
+        out.reserve(count);
+        for (group, slots) in out.spare_capacity_mut().as_chunks_mut::<8>().0[..groups].iter_mut().enumerate() {
+            // SAFETY: `group` is less than `codes.groups()`.
+            *slots = values(unsafe { codes.load(group) }, base, step).map(MaybeUninit::new);
         }
-        groups * 8
+        // SAFETY: the loop has written that many.
+        unsafe { out.set_len(out.len() + 8 * groups) };
+        8 * groups
+    }
+
+    /// The values whose keys are `base + step * code`. The commonest types never leave the vector registers.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn values<T: Stored>(codes: __m256i, base: i64, step: u32) -> [T; 8] {
+        let is = |other: TypeId| other == TypeId::of::<T>();
+        if is(TypeId::of::<i32>()) || is(TypeId::of::<u32>()) {
+            let scaled = _mm256_mullo_epi32(codes, _mm256_set1_epi32(step as i32));
+            // SAFETY: `T` is a 32-bit integer, which is the low half of its key.
+            return unsafe { transmute_copy(&_mm256_add_epi32(scaled, _mm256_set1_epi32(base as i32))) };
+        }
+        let (base, step) = (_mm256_set1_epi64x(base), _mm256_set1_epi64x(step.into()));
+        let keys_of = |four| _mm256_add_epi64(_mm256_mul_epu32(_mm256_cvtepu32_epi64(four), step), base);
+        let keys = [keys_of(_mm256_castsi256_si128(codes)), keys_of(_mm256_extracti128_si256::<1>(codes))];
+        if is(TypeId::of::<i128>()) {
+            let with_signs = |keys| {
+                let keys = _mm256_permute4x64_epi64::<0b11_01_10_00>(keys);
+                let signs = _mm256_cmpgt_epi64(_mm256_setzero_si256(), keys);
+                [_mm256_unpacklo_epi64(keys, signs), _mm256_unpackhi_epi64(keys, signs)]
+            };
+            // SAFETY: `T` is `i128`, and these are eight of them.
+            return unsafe { transmute_copy(&[with_signs(keys[0]), with_signs(keys[1])]) };
+        }
+        cast::<_, [i64; 8]>(keys).map(T::from_key)
     }
 
     /// For the widths at which every code lies within two bytes. The codes are compared where they lie in those.

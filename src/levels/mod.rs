@@ -21,8 +21,10 @@
 //! # Ok::<(), offheap::Error>(())
 //! ```
 
+mod packed;
 mod tabular;
 mod trial;
 
+pub use packed::PackedColumn;
 pub use tabular::Tabular;
 pub use trial::{Measurement, Trial};

@@ -1,10 +1,10 @@
 //! The codecs that a trial can measure: those with a schema, which it needs to hash the values and count the nulls.
 
-use crate::codec::{Codec, Records, Rows};
+use crate::codec::{Codec, Columnar, Records, Rows};
 use crate::row::{Record, Schema};
 
 /// A codec whose items have columns: [`Records`] or [`Rows`].
-pub trait Tabular: Codec {
+pub trait Tabular: Columnar {
     /// The columns.
     fn columns(&self) -> Schema;
 }

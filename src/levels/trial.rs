@@ -7,10 +7,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use crate::codec::{Digest, Input};
+use crate::column::{ColumnRef, Filter};
 use crate::row::Layout;
-use crate::{BlockManager, BoxError, Builder, DatasetId, Error, Pinned, StorageLevel};
+use crate::store::plan_for;
+use crate::{BlockManager, BoxError, Builder, DatasetId, Error, Pinned, Placement, Reader, StorageLevel};
 
 use super::Tabular;
+use super::packed::{PackedColumn, Tally};
 
 /// How to measure a level: fill a new store, scan it several times, and then hash what it holds.
 #[derive(Clone)]
@@ -22,6 +25,7 @@ pub struct Trial {
     threads: usize,
     layout: Layout,
     is_cold: bool,
+    selective: Option<(Vec<ColumnRef>, Filter)>,
     on_progress: Arc<dyn Fn(u64, u64) + Send + Sync>,
 }
 
@@ -33,13 +37,20 @@ pub struct Measurement {
     pub fill: Duration,
     /// The median of the passes after it.
     pub scan: Duration,
+    /// The median time of the [selective scan](Trial::selective), and the rows that it gave.
+    pub selective: Option<(Duration, u64)>,
+    /// What a cached row took where it was read from: in memory with its bookkeeping, or else on disk. `None` if no
+    /// row was cached.
+    pub bytes_per_row: Option<f64>,
+    /// Each column, if any cached rows were packed by column.
+    pub packed_columns: Vec<PackedColumn>,
     /// What the cached partitions took of the budget in the end, bookkeeping included.
     pub memory_bytes: usize,
     /// What the cached partitions took of the disk quota.
     pub disk_bytes: u64,
     /// The share of partitions that were in memory or on disk.
     pub fraction_cached: f64,
-    /// Partitions read from memory or disk, over all the passes after the first.
+    /// Partitions read from memory or disk, over the passes after the first that read every value.
     pub hits: u64,
     /// Partitions computed again in those passes.
     pub recomputes: u64,
@@ -63,6 +74,7 @@ impl Trial {
             threads,
             layout: Layout::default(),
             is_cold: false,
+            selective: None,
             on_progress: Arc::new(|_, _| {}),
         }
     }
@@ -87,6 +99,11 @@ impl Trial {
         Self { is_cold, ..self }
     }
 
+    /// Also times as many passes that [scan](Reader::scan) these columns under this filter.
+    pub fn selective(self, columns: impl IntoIterator<Item: Into<ColumnRef>>, filter: Filter) -> Self {
+        Self { selective: Some((columns.into_iter().map(Into::into).collect(), filter)), ..self }
+    }
+
     /// Calls `report` with the number of partition reads done and the number planned: once when the store has been
     /// built, and then after each read.
     pub fn on_progress(self, report: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
@@ -97,7 +114,7 @@ impl Trial {
     /// and returns anything that depends on the values it read, so that no read is optimised away.
     ///
     /// # Errors
-    /// A count is zero, the producer fails, or the store does. A spill that fails is an error here,
+    /// A count is zero, the selective scan does not suit the columns, the producer fails, or the store does. A spill that fails is an error here,
     /// since the figures would otherwise be those of another level.
     pub fn run<C: Tabular, I, T, E>(
         &self,
@@ -114,37 +131,57 @@ impl Trial {
         if self.partitions == 0 || self.passes == 0 || self.threads == 0 {
             return Err(Error::Setting { reason: "a trial needs at least one partition, pass and thread".to_owned() });
         }
-        let store = self.store.clone().build()?;
+        let plan = self.selective.as_ref().map(|(columns, filter)| plan_for(&codec, columns.iter().cloned(), filter));
+        let (plan, store) = (plan.transpose()?, self.store.clone().build()?);
         let (blocks, dataset) = (store.blocks(codec.clone()).layout(self.layout), DatasetId::rdd(0));
         let (empty_bytes, reads) = (store.stats().used_bytes, AtomicU64::new(0));
-        let all_reads = u64::from(self.partitions) * (u64::from(self.passes) + 2);
+        let all_reads = u64::from(self.partitions) * (u64::from(self.passes) * (1 + u64::from(plan.is_some())) + 2);
         (self.on_progress)(0, all_reads);
-        let read = |partition: u32, visit: &mut dyn FnMut(&Pinned<C>) -> Result<(), Error>| {
-            let mut reader = blocks.try_get_or_compute(dataset.partition(partition), level, || produce(partition))?;
-            while let Some(chunk) = reader.next_chunk()? {
-                visit(&chunk)?;
-            }
+        let with_reader = |partition: u32, visit: &mut dyn FnMut(Reader<'_, C>) -> Result<(), Error>| {
+            visit(blocks.try_get_or_compute(dataset.partition(partition), level, || produce(partition))?)?;
             (self.on_progress)(reads.fetch_add(1, Ordering::Relaxed) + 1, all_reads);
             store.stats().last_disk_failure.map_or(Ok(()), Err)
         };
-        let timed_pass = || {
-            self.drop_cached_files(&store)?;
-            let started = Instant::now();
-            let scan_chunk = |sum: &mut u64, chunk: &Pinned<C>| {
+        let read = |partition: u32, visit: &mut dyn FnMut(&Pinned<C>) -> Result<(), Error>| {
+            with_reader(partition, &mut |mut reader| {
+                while let Some(chunk) = reader.next_chunk()? {
+                    visit(&chunk)?;
+                }
+                Ok(())
+            })
+        };
+        let read_all = |sum: &mut u64, partition| {
+            read(partition, &mut |chunk| {
                 *sum = sum.wrapping_add(scan(chunk));
                 Ok(())
-            };
-            black_box(
-                self.each_partition(|| 0, |sum, partition| read(partition, &mut |chunk| scan_chunk(sum, chunk)))?,
-            );
-            Ok(started.elapsed())
+            })
         };
 
-        let fill = timed_pass()?;
+        let (fill, _) = self.timed_passes(&store, 1, read_all)?;
         let filled = store.stats();
-        let mut passes: Vec<Duration> = (0..self.passes).map(|_| timed_pass()).collect::<Result<_, Error>>()?;
-        passes.sort();
+        let (scan, _) = self.timed_passes(&store, self.passes, read_all)?;
         let scanned = store.stats();
+        let cached = (0..self.partitions).filter_map(|partition| store.status(&dataset.partition(partition)));
+        let (cached_rows, on_disk_alone) = cached.fold((0, 0), |(rows, bytes), block| {
+            (rows + block.items, bytes + if block.placement == Placement::Disk { block.disk_bytes } else { 0 })
+        });
+
+        let selective = plan.map(|plan| {
+            self.timed_passes(&store, self.passes, |rows, partition| {
+                with_reader(partition, &mut |reader| {
+                    let mut scan = reader.scan_by(plan.clone());
+                    while let Some(batch) = scan.next_batch()? {
+                        *rows += black_box(batch).len() as u64;
+                    }
+                    Ok(())
+                })
+            })
+        });
+        let (selective, mut packed) = (selective.transpose()?, Tally::default());
+        for partition in 0..self.partitions {
+            let reader = blocks.get(&dataset.partition(partition))?;
+            reader.map(|reader| reader.describe_groups(|column| packed.add(column))).transpose()?;
+        }
 
         let new_digest = || Digest::new(codec.columns());
         let add_chunk =
@@ -155,10 +192,14 @@ impl Trial {
         {
             digest.merge(&part);
         }
+        let memory_bytes = scanned.used_bytes.saturating_sub(empty_bytes);
         Ok(Measurement {
             fill,
-            scan: (passes[(passes.len() - 1) / 2] + passes[passes.len() / 2]) / 2,
-            memory_bytes: scanned.used_bytes.saturating_sub(empty_bytes),
+            scan,
+            selective,
+            bytes_per_row: (cached_rows > 0).then(|| (memory_bytes as u64 + on_disk_alone) as f64 / cached_rows as f64),
+            packed_columns: packed.columns(),
+            memory_bytes,
             disk_bytes: scanned.disk_bytes,
             fraction_cached: scanned.blocks as f64 / f64::from(self.partitions),
             hits: scanned.memory_hits + scanned.disk_hits - filled.memory_hits - filled.disk_hits,
@@ -169,8 +210,24 @@ impl Trial {
         })
     }
 
-    fn drop_cached_files(&self, store: &BlockManager) -> Result<(), Error> {
-        if self.is_cold { store.forget_cached_files() } else { Ok(()) }
+    /// The median time of `count` passes, and the sum that the last one's visits made.
+    fn timed_passes(
+        &self,
+        store: &BlockManager,
+        count: u32,
+        visit: impl Fn(&mut u64, u32) -> Result<(), Error> + Sync,
+    ) -> Result<(Duration, u64), Error> {
+        let (mut times, mut sum) = (Vec::new(), 0);
+        for _ in 0..count {
+            if self.is_cold {
+                store.forget_cached_files()?;
+            }
+            let started = Instant::now();
+            sum = black_box(self.each_partition(|| 0, &visit)?.into_iter().fold(0, u64::wrapping_add));
+            times.push(started.elapsed());
+        }
+        times.sort();
+        Ok(((times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2, sum))
     }
 
     /// Shares the partitions among the threads, and returns each thread's state. The first failure ends it.

@@ -32,7 +32,7 @@ pub use flight::Waiter;
 pub(crate) use flight::{Heartbeat, inherited_fills, note_progress};
 pub use policy::Costs;
 pub(crate) use read::Recipe;
-pub(crate) use read::plan_for;
+pub(crate) use read::{ColumnInGroup, plan_for};
 pub use read::{Reader, Scan};
 pub use report::{Advice, DatasetReport, Report};
 pub(crate) use report::{Lineage, LineageFacts};

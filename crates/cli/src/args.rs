@@ -62,15 +62,21 @@ pub struct LevelsArgs {
     /// How rows are encoded
     #[arg(long, value_enum, default_value_t = Layout::Compact)]
     pub layout: Layout,
-    /// Compression in memory (the _SER levels, AUTO) and of spill files [default: lz4 in memory, else none]
+    /// Compression in memory (the _SER levels, AUTO) and of spill files [default: columns in memory, else none]
     #[arg(long, value_enum)]
     pub compression: Option<Compression>,
     /// The TPC-H scale factor; 1 is 6 million rows
     #[arg(long, value_name = "F", default_value_t = 0.2, conflicts_with = "file", value_parser = scale)]
     pub scale: f64,
-    /// Cache only these columns
+    /// Cache only these columns, and any that --where tests
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub columns: Vec<String>,
+    /// Also time a scan of --columns under this SQL condition [default: Q6's, on all of lineitem]
+    #[arg(long = "where", value_name = "CONDITION", allow_hyphen_values = true)]
+    pub condition: Option<String>,
+    /// Also show each column's encoding and size
+    #[arg(long)]
+    pub encodings: bool,
     /// Cache only this many rows
     #[arg(long, value_name = "ROWS", value_parser = value_parser!(u64).range(1..))]
     pub sample: Option<u64>,
@@ -123,6 +129,7 @@ pub enum Compression {
     None,
     Lz4,
     Zstd,
+    Columns,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -156,6 +163,7 @@ impl From<Compression> for offheap::Compression {
             Compression::None => Self::None,
             Compression::Lz4 => Self::Lz4,
             Compression::Zstd => Self::Zstd,
+            Compression::Columns => Self::Columns,
         }
     }
 }

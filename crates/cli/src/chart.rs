@@ -1,4 +1,4 @@
-//! Time and memory by level, as SVG that needs no style sheet.
+//! Time and size by level, as SVG that needs no style sheet.
 
 use bytesize::ByteSize;
 use offheap::StorageLevel;
@@ -6,60 +6,88 @@ use offheap::StorageLevel;
 use crate::job::Figures;
 use crate::text::milliseconds;
 
-const WIDTH: f64 = 900.0;
 const ROW: f64 = 30.0;
 const TOP: f64 = 44.0;
-const LONGEST_BAR: f64 = 240.0;
-/// Where the two panels' bars start.
-const TIME_LEFT: f64 = 205.0;
-const SIZE_LEFT: f64 = 545.0;
+/// Where the first panel's bars start, and how far apart the panels are.
+const LEFT: f64 = 185.0;
+const PANEL: f64 = 205.0;
+const LONGEST_BAR: f64 = 120.0;
 
 const BLUE: &str = "#2a6fb0";
 const GREEN: &str = "#2f8558";
 const GREY: &str = "#c3c9d0";
 
-pub fn svg(measured: &[(StorageLevel, &Figures)], recommended: Option<StorageLevel>) -> String {
-    let scale = |figure: fn(&Figures) -> f64| {
-        LONGEST_BAR / measured.iter().map(|(_, figures)| figure(figures)).fold(1e-9, f64::max)
+/// A bar's value, its label and its colour.
+type Bar = (f64, String, &'static str);
+
+/// One figure for every level. A level may have no bar in it, or two.
+struct Panel {
+    title: &'static str,
+    rows: Vec<Vec<Bar>>,
+}
+
+/// `file_bytes_a_row` gets a row of its own, below the levels.
+pub fn svg(
+    measured: &[(StorageLevel, &Figures)],
+    recommended: Option<StorageLevel>,
+    file_bytes_a_row: Option<f64>,
+) -> String {
+    let panel = |title, bars: &dyn Fn(&Figures) -> Vec<Bar>| Panel {
+        title,
+        rows: measured.iter().map(|(_, figures)| bars(figures)).collect(),
     };
-    let per_second = scale(|figures| figures.scan_seconds);
-    let per_byte = scale(|figures| figures.memory_bytes.max(figures.disk_bytes) as f64);
-    let height = TOP + ROW * measured.len() as f64 + 12.0;
+    let time = |seconds: f64| (seconds, milliseconds(seconds), BLUE);
+    let per_row = |bytes: f64, colour| (bytes, format!("{bytes:.1}"), colour);
+    let size = |bytes: u64, colour| (bytes as f64, ByteSize(bytes).to_string(), colour);
+    let mut panels = vec![
+        panel("Scan of every value", &|figures| vec![time(figures.scan_seconds)]),
+        panel("Selective scan", &|figures| figures.selective_seconds.map(time).into_iter().collect()),
+        panel("Bytes a row", &|figures| figures.bytes_per_row.map(|bytes| per_row(bytes, GREEN)).into_iter().collect()),
+        panel("Memory (green), disk (grey)", &|figures| {
+            let disk = (figures.disk_bytes > 0).then(|| size(figures.disk_bytes, GREY));
+            std::iter::once(size(figures.memory_bytes, GREEN)).chain(disk).collect()
+        }),
+    ];
+    panels[2].rows.extend(file_bytes_a_row.map(|bytes| vec![per_row(bytes, GREY)]));
+    panels.retain(|panel| panel.rows.iter().any(|bars| !bars.is_empty()));
+    let names = measured.iter().map(|(level, _)| level.to_string());
+    let names: Vec<_> = names.chain(file_bytes_a_row.map(|_| "the file itself".to_owned())).collect();
+
+    let (width, height) = (LEFT + PANEL * panels.len().max(3) as f64, TOP + ROW * names.len() as f64 + 12.0);
     let mut svg = format!(
-        r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" role="img"
+        r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" role="img"
  font-family="system-ui, sans-serif" font-size="13" fill="#1d232a">
-<title>Scan time and memory by storage level</title>
-<rect width="{WIDTH}" height="{height}" fill="#fff"/>
-<g font-weight="bold"><text x="{TIME_LEFT}" y="28">Time for one scan</text><text x="{SIZE_LEFT}" y="28">Memory (green) and disk (grey)</text></g>
+<title>Scan times and size by storage level</title>
+<rect width="{width}" height="{height}" fill="#fff"/>
 "##
     );
-    for (row, (level, figures)) in measured.iter().enumerate() {
+    for (row, name) in names.iter().enumerate() {
         let top = TOP + ROW * row as f64;
-        let text = |x: f64, words: &str| format!(r#"<text x="{x:.1}" y="{}">{words}</text>"#, top + 19.0);
-        let bar = |x: f64, below: f64, width: f64, height: f64, colour: &str| {
-            format!(r#"<rect x="{x}" y="{}" width="{width:.1}" height="{height}" fill="{colour}"/>"#, top + below)
-        };
-        if recommended == Some(*level) {
-            svg += &bar(0.0, 0.0, WIDTH, ROW, "#fdf3cf");
+        if measured.get(row).is_some_and(|(level, _)| recommended == Some(*level)) {
+            svg += &format!(r##"<rect y="{top}" width="{width}" height="{ROW}" fill="#fdf3cf"/>"##);
         }
-        let time = figures.scan_seconds * per_second;
-        let [memory, disk] = [figures.memory_bytes, figures.disk_bytes].map(|bytes| bytes as f64 * per_byte);
-        svg += &text(12.0, &level.to_string());
-        svg += &(bar(TIME_LEFT, 6.0, time, 18.0, BLUE)
-            + &text(TIME_LEFT + time + 6.0, &milliseconds(figures.scan_seconds)));
-        let memory_text = ByteSize(figures.memory_bytes).to_string();
-        if figures.disk_bytes == 0 {
-            svg += &(bar(SIZE_LEFT, 6.0, memory, 18.0, GREEN) + &text(SIZE_LEFT + memory + 6.0, &memory_text));
-        } else {
-            svg += &(bar(SIZE_LEFT, 4.0, memory, 11.0, GREEN) + &bar(SIZE_LEFT, 16.0, disk, 11.0, GREY));
-            for (width, baseline, words) in
-                [(memory, 14.0, memory_text), (disk, 26.0, ByteSize(figures.disk_bytes).to_string())]
-            {
-                let (x, y) = (SIZE_LEFT + width + 6.0, top + baseline);
-                svg += &format!(r#"<text x="{x:.1}" y="{y}" font-size="11">{words}</text>"#);
+        svg += &format!(r#"<text x="12" y="{}">{name}</text>"#, top + 19.0);
+    }
+    for (index, panel) in panels.iter().enumerate() {
+        svg += &panel.draw(LEFT + PANEL * index as f64);
+    }
+    svg + "\n</svg>"
+}
+
+impl Panel {
+    fn draw(&self, left: f64) -> String {
+        let greatest = self.rows.iter().flatten().map(|&(value, ..)| value).fold(1e-9, f64::max);
+        let mut svg = format!("\n<text x=\"{left}\" y=\"28\" font-weight=\"bold\">{}</text>", self.title);
+        for (row, bars) in self.rows.iter().enumerate() {
+            let (inset, height, font) = if bars.len() == 1 { (6.0, 18.0, 13) } else { (3.5, 11.0, 11) };
+            for (place, (value, label, colour)) in bars.iter().enumerate() {
+                let (top, width) =
+                    (TOP + ROW * row as f64 + inset + 12.0 * place as f64, LONGEST_BAR * value / greatest);
+                let (x, y) = (left + width + 6.0, top + height / 2.0 + 4.0);
+                svg += &format!(r#"<rect x="{left}" y="{top}" width="{width:.1}" height="{height}" fill="{colour}"/>"#);
+                svg += &format!(r#"<text x="{x:.1}" y="{y}" font-size="{font}">{label}</text>"#);
             }
         }
-        svg += "\n";
+        svg
     }
-    svg + "</svg>"
 }

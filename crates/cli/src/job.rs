@@ -8,11 +8,13 @@ use serde::{Deserialize, Serialize};
 use crate::args::{Compression, Layout};
 use crate::input::FileInput;
 use crate::lineitem::Lineitem;
+use crate::selective::Selective;
 
 /// Everything about a measurement but its level.
 #[derive(Serialize, Deserialize)]
 pub struct Job {
     pub input: Input,
+    pub selective: Option<Selective>,
     pub memory: u64,
     /// Not a `PathBuf`, which JSON holds only if it is UTF-8.
     pub spill_dir: OsString,
@@ -40,6 +42,7 @@ pub enum Message {
         figures: Figures,
         rows: u64,
         nulls: Vec<u64>,
+        packed: Vec<PackedColumn>,
     },
     /// This level failed, but others may succeed.
     LevelFailed(String),
@@ -52,6 +55,9 @@ pub enum Message {
 pub struct Figures {
     pub fill_seconds: f64,
     pub scan_seconds: f64,
+    pub selective_seconds: Option<f64>,
+    pub selected_rows: Option<u64>,
+    pub bytes_per_row: Option<f64>,
     pub memory_bytes: u64,
     pub disk_bytes: u64,
     pub fraction_cached: f64,
@@ -59,6 +65,19 @@ pub struct Figures {
     pub recomputes: u64,
     pub peak_rss_bytes: Option<u64>,
     pub digest: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct PackedColumn {
+    pub encoding: String,
+    pub rows: u64,
+    pub bytes: u64,
+}
+
+impl PackedColumn {
+    pub fn bytes_per_row(&self) -> f64 {
+        self.bytes as f64 / self.rows as f64
+    }
 }
 
 impl Job {

@@ -16,6 +16,7 @@ use crate::job::{Input, Job, Message};
 use crate::lineitem::Lineitem;
 use crate::page;
 use crate::report::Report;
+use crate::selective::Selective;
 use crate::text::one_line;
 
 /// The exit status that shells give a command ended by Ctrl-C.
@@ -37,11 +38,11 @@ pub fn run(args: &LevelsArgs) -> Result<()> {
         worker_pipe().take();
     })?;
 
-    let mut report = Report::new(&job)?;
+    let mut report = Report::new(&job, args.encodings)?;
     for &level in &args.levels {
         bar.set_message(level.to_string());
         match measure(&job, level, &bar)? {
-            Message::Measured { figures, rows, nulls } => report.add(level, figures, rows, nulls),
+            Message::Measured { figures, rows, nulls, packed } => report.add(level, figures, rows, nulls, packed),
             Message::LevelFailed(reason) => report.add_failure(level, reason),
             Message::InputFailed(reason) => bail!(reason),
             Message::Progress { .. } => unreachable!("progress is not an outcome"),
@@ -60,8 +61,10 @@ pub fn run(args: &LevelsArgs) -> Result<()> {
 }
 
 fn plan(args: &LevelsArgs) -> Result<Job> {
+    let columns = Selective::cached_columns(args)?;
     let mut job = Job {
-        input: Input::Lineitem(Lineitem::new(args)),
+        input: Input::Lineitem(Lineitem::new(args, columns.clone())),
+        selective: Selective::of(args),
         memory: args.memory.as_u64(),
         spill_dir: args.spill_dir.clone().unwrap_or_else(std::env::temp_dir).into(),
         disk_quota: args.disk_quota.map(|quota| quota.as_u64()),
@@ -74,10 +77,12 @@ fn plan(args: &LevelsArgs) -> Result<Job> {
         is_cold: args.cold,
     };
     // Check the budget before reading through the input, which may take long.
-    job.store(false).build().context("--memory")?;
+    let store = job.store(false).build().context("--memory")?;
     if let Some(path) = &args.file {
-        job.input = Input::File(FileInput::plan(path, args)?);
+        job.input = Input::File(FileInput::plan(path, args, &columns)?);
     }
+    let schema = job.input.schema()?;
+    job.selective.iter().try_for_each(|selective| selective.check(&store, &schema)).context("--where")?;
     Ok(job)
 }
 

@@ -2,6 +2,7 @@
 
 mod args;
 mod chart;
+mod condition;
 mod input;
 mod inspect;
 mod job;
@@ -11,6 +12,7 @@ mod page;
 mod recommend;
 mod report;
 mod scan;
+mod selective;
 mod text;
 mod tpch;
 mod worker;

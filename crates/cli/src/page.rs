@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use html_escape::encode_text;
 
 use crate::chart;
-use crate::report::{HEADINGS, Report, cells};
+use crate::report::Report;
 use crate::text::one_line;
 
 const HEAD: &str = r#"<!doctype html>
@@ -57,18 +57,17 @@ fn page(report: &Report<'_>) -> String {
             format!("<b>No recommendation.</b> {}", encode_text(&reason))
         }
     };
-    let chart = chart::svg(&report.measured(), recommendation.map(|chosen| chosen.level));
+    let chart = chart::svg(&report.measured(), recommendation.map(|chosen| chosen.level), report.file_bytes_per_row());
     let levels = report.levels.iter().map(|(level, outcome)| match outcome {
-        Ok(figures) => row("td", std::iter::once(level.to_string()).chain(cells(figures))),
+        Ok(figures) => row("td", report.cells(*level, figures)),
         Err(reason) => {
-            let (span, reason) = (HEADINGS.len() - 1, one_line(reason));
+            let (span, reason) = (report.headings().len() - 1, one_line(reason));
             format!("<tr><td>{level}</td><td colspan=\"{span}\">failed: {}</td></tr>\n", encode_text(&reason))
         }
     });
-    let conditions = report.conditions().map(|(name, text)| row("td", [name.to_owned(), text])).concat();
-    let columns = report.columns().map(|(name, data_type, nulls)| {
-        row("td", [one_line(name), one_line(&data_type), nulls.map(|nulls| nulls.to_string()).unwrap_or_default()])
-    });
+    let conditions = report.conditions().into_iter().map(|(name, text)| row("td", [name.to_owned(), text]));
+    let conditions: String = conditions.collect();
+    let columns = report.columns().map(|cells| row("td", cells));
     format!(
         "{HEAD}<p class=\"verdict\">{verdict}</p>
 <div class=\"wide\">
@@ -82,9 +81,9 @@ fn page(report: &Report<'_>) -> String {
 <table class=\"columns\">\n{}{}</table>
 </html>
 ",
-        row("th", HEADINGS.map(String::from)),
+        row("th", report.headings().into_iter().map(String::from)),
         levels.collect::<String>(),
-        row("th", ["name", "type", "nulls"].map(String::from)),
+        row("th", report.column_headings().into_iter().map(String::from)),
         columns.collect::<String>(),
     )
 }

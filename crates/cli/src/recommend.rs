@@ -14,13 +14,18 @@ pub struct Recommendation {
     pub reason: String,
 }
 
-/// The fastest scan wins. Of equals, the least memory does, and then the level that copes best with more data.
+/// With a selective scan, this is the geometric mean of the two times, so that halving either counts the same.
+fn scan_time(figures: &Figures) -> f64 {
+    figures.selective_seconds.map_or(figures.scan_seconds, |selective| (selective * figures.scan_seconds).sqrt())
+}
+
+/// The fastest scans win. Of equals, the least memory does, and then the level that copes best with more data.
 pub fn recommend(measured: &[(StorageLevel, &Figures)]) -> Option<Recommendation> {
     let least = |levels: &[(StorageLevel, &Figures)], figure: fn(&Figures) -> f64| {
         levels.iter().map(|(_, figures)| figure(figures)).fold(f64::INFINITY, f64::min)
     };
-    let (best_scan, mut equals) = (least(measured, |figures| figures.scan_seconds), measured.to_vec());
-    equals.retain(|(_, figures)| figures.scan_seconds <= best_scan * TIE);
+    let (best_scan, mut equals) = (least(measured, scan_time), measured.to_vec());
+    equals.retain(|(_, figures)| scan_time(figures) <= best_scan * TIE);
     let (as_fast, least_memory) = (equals.len(), least(&equals, |figures| figures.memory_bytes as f64));
     equals.retain(|(_, figures)| figures.memory_bytes as f64 <= least_memory * TIE);
     let &(level, figures) =
@@ -28,6 +33,7 @@ pub fn recommend(measured: &[(StorageLevel, &Figures)]) -> Option<Recommendation
 
     let mut reason = match (measured.len(), as_fast, equals.len()) {
         (1, ..) => "It is the only level that was measured.",
+        (_, 1, _) if figures.selective_seconds.is_some() => "Its two scans, weighed alike, are the fastest.",
         (_, 1, _) => "Its scan is the fastest.",
         (_, _, 1) => "Of the levels whose scans are within 10% of the fastest, it takes the least memory.",
         _ if level == StorageLevel::AUTO => {
@@ -42,8 +48,18 @@ pub fn recommend(measured: &[(StorageLevel, &Figures)]) -> Option<Recommendation
     if figures.disk_bytes > 0 {
         reason += &format!(" and {} of disk", ByteSize(figures.disk_bytes));
     }
+    if let Some(bytes) = figures.bytes_per_row {
+        reason += &format!(" ({bytes:.1} bytes a row)");
+    }
     if let Some((_, uncached)) = measured.iter().find(|(other, _)| *other == StorageLevel::NONE && *other != level) {
         reason += &format!(", against {} uncached", milliseconds(uncached.scan_seconds));
+    }
+    let selective = measured.iter().filter_map(|(level, figures)| Some((level, figures.selective_seconds?)));
+    if let Some((own, (fastest, best))) = figures.selective_seconds.zip(selective.min_by(|a, b| a.1.total_cmp(&b.1))) {
+        reason += &format!(". The selective scan takes {}", milliseconds(own));
+        if own > best * TIE {
+            reason += &format!("; if that is all you run, {fastest} takes {}", milliseconds(best));
+        }
     }
     Some(Recommendation { level, reason: reason + "." })
 }
@@ -81,5 +97,21 @@ mod tests {
             assert!(chosen.0 == level && chosen.1.contains(reason), "{chosen:?}");
         }
         assert_eq!(choice(&[]), None);
+    }
+
+    #[test]
+    fn a_selective_scan_counts_as_much_as_the_full_one() {
+        let figures = |scan_seconds, selective| Figures {
+            scan_seconds,
+            selective_seconds: Some(selective),
+            ..Figures::default()
+        };
+        let choose = |packed: Figures| {
+            recommend(&[(StorageLevel::OFF_HEAP, &figures(1.0, 1.0)), (StorageLevel::MEMORY_ONLY_SER, &packed)])
+                .unwrap()
+        };
+        assert_eq!(choose(figures(4.0, 0.1)).level, StorageLevel::MEMORY_ONLY_SER);
+        let plain = choose(figures(4.0, 0.5));
+        assert!(plain.level == StorageLevel::OFF_HEAP && plain.reason.ends_with("MEMORY_ONLY_SER takes 500.0 ms."));
     }
 }

@@ -8,7 +8,7 @@ use offheap::codec::{Records, Rows};
 use offheap::levels::{Measurement, Trial};
 use offheap::{Error, StorageLevel};
 
-use crate::job::{Figures, Input, Job, Message};
+use crate::job::{Figures, Input, Job, Message, PackedColumn};
 use crate::levels::INTERRUPTED;
 use crate::{scan, tpch};
 
@@ -27,7 +27,15 @@ pub fn run() -> Result<()> {
         stop();
     });
     send(&match measure(&job, level.parse()?)? {
-        Ok(measured) => Message::Measured { figures: figures(&measured), rows: measured.rows, nulls: measured.nulls },
+        Ok(measured) => {
+            let packed = measured.packed_columns.iter().map(|column| PackedColumn {
+                encoding: column.encoding.clone(),
+                rows: column.rows,
+                bytes: column.bytes,
+            });
+            let (figures, packed) = (figures(&measured), packed.collect());
+            Message::Measured { figures, rows: measured.rows, nulls: measured.nulls, packed }
+        }
         Err(Error::Producer { cause, .. }) => Message::InputFailed(cause.to_string()),
         Err(error) => Message::LevelFailed(error.to_string()),
     });
@@ -48,6 +56,10 @@ fn measure(job: &Job, level: StorageLevel) -> Result<Result<Measurement, Error>>
         },
     );
     let schema = job.input.schema()?;
+    let trial = match job.selective.as_ref().map(|selective| selective.bind(&schema)).transpose()? {
+        Some((columns, filter)) => trial.selective(columns, filter),
+        None => trial,
+    };
     Ok(match &job.input {
         Input::Lineitem(lineitem) if lineitem.has_all_columns() => {
             tpch::prepare();
@@ -68,6 +80,9 @@ fn figures(measured: &Measurement) -> Figures {
     Figures {
         fill_seconds: measured.fill.as_secs_f64(),
         scan_seconds: measured.scan.as_secs_f64(),
+        selective_seconds: measured.selective.map(|(time, _)| time.as_secs_f64()),
+        selected_rows: measured.selective.map(|(_, rows)| rows),
+        bytes_per_row: measured.bytes_per_row,
         memory_bytes: measured.memory_bytes as u64,
         disk_bytes: measured.disk_bytes,
         fraction_cached: measured.fraction_cached,

@@ -6,6 +6,7 @@ use crate::column::Column;
 use crate::column::cursor::{Cursor, Decoded, require};
 use crate::column::encoding::{Decoder, Encoding, Vector};
 use crate::column::values::vectors;
+use crate::prefetch::{self, CACHE_LINE};
 
 use super::head::Head;
 
@@ -61,7 +62,13 @@ impl<'a> Page<'a> {
     #[inline(always)]
     pub(crate) fn vector(self, start: usize, len: usize) -> Decoded<Vector<'a>> {
         let mut input = Cursor(&self.bytes[start..]);
-        input.varint()?;
+        let stored = input.count(input.0.len())?;
+        // A column's vectors lie end to end, but a scan moves between columns too often for the processor to notice.
+        let next = input.0.get(stored..).unwrap_or_default();
+        next[..next.len().min(stored + CACHE_LINE).min(4096)]
+            .iter()
+            .step_by(CACHE_LINE)
+            .for_each(|byte| prefetch::for_reading(byte));
         Ok(Vector { encoding: self.encoding, bytes: input.0, len })
     }
 

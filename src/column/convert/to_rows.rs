@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use crate::column::simd::vectorized;
 use crate::column::values::{Column, Numbers, Stored, VECTOR, Values, with_numbers};
 use crate::row::copy::copy_bytes;
 use crate::row::encode::{self, Datum, Elements, Fields, Sink};
@@ -13,8 +12,6 @@ use crate::row::{DataType, Layout, Schema, Variant};
 
 /// Compact rows are filled in tiles of about this many bytes, which stay in the first cache.
 const TILE_BYTES: usize = 24 << 10;
-/// The bytes of the widest vector register.
-const MOVE: usize = 32;
 
 /// The bytes that `rows` take in a chunk.
 pub(crate) fn rows_len(columns: &[Column], schema: &Schema, layout: Layout, rows: Range<usize>) -> usize {
@@ -56,7 +53,7 @@ pub(crate) fn append_rows(
             let (entries, payloads) = gap.split_at_mut(rows.len() * stride);
             entries.fill(0);
             fields.iter().for_each(|field| field.write_fixed(rows.clone(), stride, entries));
-            vectorized!(write_payloads(&variable, rows.clone(), stride, entries, payloads));
+            write_payloads(&variable, rows.clone(), stride, entries, payloads);
         });
     }
 }
@@ -70,17 +67,16 @@ struct FieldWriter<'a> {
     /// The offsets and bytes of a column of strings. Any other has none.
     offsets: &'a [u32],
     bytes: &'a [u8],
-    /// Whether some string is longer than one [`MOVE`].
-    is_long: bool,
+    longest: usize,
 }
 
 impl<'a> FieldWriter<'a> {
     fn new(column: &'a Column, data_type: &'a DataType, place: Place) -> Self {
-        let (offsets, bytes, is_long) = match &column.values {
-            Values::Strings(strings) => (&strings.offsets[..], &strings.bytes[..], strings.longest() > MOVE),
+        let (offsets, bytes, longest) = match &column.values {
+            Values::Strings(strings) => (&strings.offsets[..], &strings.bytes[..], strings.longest()),
             _ => Default::default(),
         };
-        Self { column, data_type, place, offsets, bytes, is_long }
+        Self { column, data_type, place, offsets, bytes, longest }
     }
 
     /// Writes the null bits of `rows`, and their values if those lie in the entries.
@@ -120,17 +116,21 @@ impl<'a> FieldWriter<'a> {
     fn write_blindly(&self, row: usize, payloads: &mut [u8], end: usize) -> Option<usize> {
         let &[from, to] = self.offsets.get(row..row + 2)? else { return None };
         let (source, target, len) = (self.bytes.get(..to as usize)?, payloads.get_mut(..end)?, (to - from) as usize);
-        if self.is_long {
-            *target.last_chunk_mut::<{ 2 * MOVE }>()? = *source.last_chunk()?;
-        } else {
-            *target.last_chunk_mut::<MOVE>()? = *source.last_chunk()?;
+        #[inline(always)]
+        fn copy_last<const BYTES: usize>(target: &mut [u8], source: &[u8]) -> Option<()> {
+            target.last_chunk_mut::<BYTES>().zip(source.last_chunk()).map(|(target, source)| *target = *source)
         }
-        (len <= 2 * MOVE).then_some(len)
+        match self.longest {
+            ..=8 => copy_last::<8>(target, source)?,
+            9..=24 => copy_last::<24>(target, source)?,
+            _ => copy_last::<48>(target, source).filter(|()| len <= 48)?,
+        }
+        Some(len)
     }
 }
 
 /// Writes the payloads of `rows` from the end of `payloads` down, and their distances in `entries`, which lie before it.
-#[inline(always)]
+#[inline(never)]
 fn write_payloads(
     fields: &[FieldWriter<'_>],
     rows: Range<usize>,

@@ -14,6 +14,8 @@ pub(crate) struct Dictionary {
     /// The bytes go on for [`Self::PADDING`] past the last string, so that short ones are copied in one move.
     strings: Strings,
     longest: usize,
+    /// Whether each string is one byte, as flags are.
+    are_single_bytes: bool,
 }
 
 impl Dictionary {
@@ -27,12 +29,13 @@ impl Dictionary {
     pub(super) fn read(input: &mut Cursor<'_>, most: usize, room: &mut usize) -> Decoded<Self> {
         let mut strings = read_strings(input, most, room)?;
         let longest = strings.longest();
+        let are_single_bytes = longest == 1 && strings.bytes.len() == strings.len();
         strings.offsets.reserve_exact(1);
         strings.push(&[]);
         strings.bytes.reserve_exact(Self::PADDING);
         strings.bytes.extend([0; Self::PADDING]);
         strings.bytes.shrink_to_fit();
-        Ok(Self { strings, longest })
+        Ok(Self { strings, longest, are_single_bytes })
     }
 
     /// How many strings it has, which is also the code of the empty one.
@@ -55,11 +58,21 @@ impl Dictionary {
         let greatest = vectorized!(codes.iter().fold(0, |greatest, &code| code.max(greatest)));
         require(greatest as usize <= self.len(), "a code is not in its dictionary")?;
         let start = bytes.len();
+        if self.are_single_bytes && (greatest as usize) < self.len() {
+            bytes.resize(start + codes.len(), 0);
+            look_up(&self.strings.bytes, codes, &mut bytes[start..]);
+            vectorized!(ends.extend((0..codes.len() as u32).map(|index| (start as u32).wrapping_add(index + 1))));
+            return spend(room, codes.len());
+        }
         match self.longest {
             // SAFETY: the codes have just been checked, and no string is longer than the move.
-            ..=16 => unsafe { self.copy_blindly::<16>(codes, bytes, ends) },
+            ..=8 => unsafe { self.copy_blindly::<8>(codes, bytes, ends) },
             // SAFETY: as above.
-            17..=Self::PADDING => vectorized!(unsafe { self.copy_blindly::<{ Self::PADDING }>(codes, bytes, ends) }),
+            9..=16 => unsafe { self.copy_blindly::<16>(codes, bytes, ends) },
+            // SAFETY: as above.
+            17..=24 => unsafe { self.copy_blindly::<24>(codes, bytes, ends) },
+            // SAFETY: as above.
+            25..=Self::PADDING => unsafe { self.copy_blindly::<{ Self::PADDING }>(codes, bytes, ends) },
             _ => {
                 return codes.iter().try_for_each(|&code| {
                     spend(room, self.get(code as usize).len())?;
@@ -102,4 +115,10 @@ impl Dictionary {
             }
         }
     }
+}
+
+/// On its own, so that the loop has the registers to itself.
+#[inline(never)]
+fn look_up(table: &[u8], codes: &[u32], out: &mut [u8]) {
+    out.iter_mut().zip(codes).for_each(|(byte, &code)| *byte = table[code as usize]);
 }

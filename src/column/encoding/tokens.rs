@@ -21,7 +21,7 @@ pub(crate) const TRAINING_MEMORY: usize = 1 << 20;
 /// Below this much text, the tokens take as much room as they save.
 const LEAST_TEXT: usize = 32 << 10;
 /// About how much text the tokens are learned from.
-const TRAINING_TEXT: f64 = 256e3;
+const TRAINING_TEXT: f64 = 128e3;
 
 struct Slice<'a>(&'a Strings, Range<usize>);
 

@@ -85,8 +85,7 @@ impl<'a> Bits<'a> {
             return out.resize(out.len() + count, T::from_key(base));
         }
         #[cfg(target_arch = "x86_64")]
-        let done = Avx2::detect()
-            .map_or(0, |avx2| avx2.unpack((self.bytes, self.width), (base, step), count, T::from_key, out));
+        let done = Avx2::detect().map_or(0, |avx2| avx2.unpack((self.bytes, self.width), (base, step), count, out));
         #[cfg(not(target_arch = "x86_64"))]
         let done = 0;
         out.extend(

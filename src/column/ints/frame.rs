@@ -216,7 +216,10 @@ impl<'a> Frame<'a> {
     pub(super) fn narrow(&self, set: &Cuts<i128>, rows: &mut Mask) -> bool {
         let (base, top) = (i128::from(self.base), greatest_code(self.codes.width));
         let (inside, points) = set.within(&base, &(base + i128::from(top.saturating_mul(self.step))));
-        let first_code = |point: i128| ((point - base) as u64).div_ceil(self.step);
+        let first_code = |point: i128| match self.step {
+            1 => (point - base) as u64,
+            step => ((point - base) as u64).div_ceil(step),
+        };
         let codes_of = |range: &[i128]| {
             let (first, last) = (first_code(range[0]), range.get(1).map_or(top, |&end| first_code(end) - 1));
             (first <= last).then_some((first, last))

@@ -160,7 +160,7 @@ impl OpenGroup {
 
     /// # Panics
     /// The page has not been loaded.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn page<'a>(&'a self, at: GroupAt<'a>, unit: usize, column: usize) -> Page<'a> {
         let open = self.column(column);
         let bytes = match at.bytes {

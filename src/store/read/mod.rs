@@ -2,6 +2,7 @@
 
 #[cfg(feature = "arrow")]
 mod batches;
+mod describe;
 mod export;
 mod find;
 mod load;
@@ -13,6 +14,7 @@ mod scan;
 mod scan_arrow;
 mod stream;
 
+pub(crate) use describe::ColumnInGroup;
 pub(crate) use export::{Exporter, export};
 pub(crate) use find::{Finder, Found, Recipe};
 pub use reader::Reader;

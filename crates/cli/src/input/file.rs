@@ -24,6 +24,10 @@ pub struct FileInput {
     pub name: String,
     /// What was assumed in reading it.
     pub notes: Vec<String>,
+    /// The length of the file, or of the folder's files that are read.
+    pub bytes: u64,
+    /// Whether each of its rows and columns is cached, once.
+    pub is_whole: bool,
     reader: Reader,
     /// All the file's columns.
     schema: SchemaRef,
@@ -47,12 +51,12 @@ pub fn default_partitions(bytes: u64) -> u32 {
 }
 
 impl FileInput {
-    pub fn plan(path: &Path, args: &LevelsArgs) -> Result<Self> {
+    pub fn plan(path: &Path, args: &LevelsArgs, columns: &[String]) -> Result<Self> {
         let name = path.display().to_string();
-        without_panics(|| Self::read_through(path, name.clone(), args)).context(name)
+        without_panics(|| Self::read_through(path, name.clone(), args, columns)).context(name)
     }
 
-    fn read_through(path: &Path, name: String, args: &LevelsArgs) -> Result<Self> {
+    fn read_through(path: &Path, name: String, args: &LevelsArgs, columns: &[String]) -> Result<Self> {
         let (metadata, limit) = (path.metadata()?, args.sample.unwrap_or(u64::MAX));
         let mut notes = Vec::new();
         let (reader, outlines) = if metadata.is_dir() {
@@ -73,11 +77,20 @@ impl FileInput {
         if matches!(reader, Reader::Parquet) {
             parquet::split_row_groups(&mut files, count);
         }
-        let columns = choose_columns(
-            &schema.fields().iter().map(|field| field.name().as_str()).collect::<Vec<_>>(),
-            &args.columns,
-        )?;
-        let input = Self { name, notes, reader, schema, columns, partitions: outline::partition(&files, count) };
+        let columns =
+            choose_columns(&schema.fields().iter().map(|field| field.name().as_str()).collect::<Vec<_>>(), columns)?;
+        let bytes = files.iter().map(|(path, _)| Ok(std::fs::metadata(path)?.len())).sum::<Result<u64>>()?;
+        let is_whole = args.sample.is_none() && args.columns.is_empty();
+        let input = Self {
+            name,
+            notes,
+            bytes,
+            is_whole,
+            reader,
+            schema,
+            columns,
+            partitions: outline::partition(&files, count),
+        };
         input.converter().map_err(|error| anyhow!("{error}; leave it out with --columns"))?;
         Ok(input)
     }
