@@ -79,6 +79,11 @@ impl<'a> Bits<'a> {
         u64::from_le_bytes(word) >> (bit % 8) & greatest_code(self.width)
     }
 
+    #[inline(always)]
+    pub(crate) fn prefetch(self, index: usize) {
+        crate::prefetch::for_reading(self.bytes.as_ptr().wrapping_add(index * self.width / 8));
+    }
+
     /// Appends the values whose keys are `base + step * code`, for the first `count` codes.
     pub(crate) fn unpack<T: Stored>(self, base: i64, step: u64, count: usize, out: &mut Vec<T>) {
         if self.width == 0 {

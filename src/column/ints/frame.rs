@@ -200,14 +200,21 @@ impl<'a> Frame<'a> {
         self.each_outlier(|row, key| out.get_mut(first + row).into_iter().for_each(|slot| *slot = T::from_key(key)));
     }
 
-    /// Whether [`get`](Self::get) gives every value.
+    /// Whether [`gather`](Self::gather) may be used, which knows nothing of outliers.
     pub(super) fn has_random_access(&self) -> bool {
         self.outliers.is_none()
     }
 
-    #[inline(always)]
-    pub(super) fn get(&self, index: usize) -> i64 {
-        self.base.wrapping_add_unsigned(self.codes.get(index).wrapping_mul(self.step))
+    /// Appends the values of `rows`.
+    pub(super) fn gather<T: Stored>(&self, rows: &[u16], out: &mut Vec<T>) {
+        let (Self { base, step, codes, .. }, first) = (*self, out.len());
+        // Each row is likely to miss the cache. A loop this short has many more misses under way than the next one.
+        rows.iter().for_each(|&row| codes.prefetch(row.into()));
+        out.resize(first + rows.len(), T::default());
+        let value = move |row: u16| T::from_key(base.wrapping_add_unsigned(codes.get(row.into()).wrapping_mul(step)));
+        vectorized!(for (slot, &row) in out[first..].iter_mut().zip(rows) {
+            *slot = value(row);
+        });
     }
 
     /// Unchooses the rows whose values are not in the set, by comparing codes. Returns false, and does nothing, if the

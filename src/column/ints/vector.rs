@@ -146,7 +146,7 @@ impl<'a> Ints<'a> {
         let Some(rows) = rows else { return self.append_all(out) };
         let (first, frame) = (out.len(), &self.frame);
         if self.is_plain_frame() && frame.has_random_access() && rows.len() < self.len / 4 {
-            out.extend(rows.iter().map(|&row| T::from_key(frame.get(row.into()))));
+            frame.gather(rows, out);
         } else {
             self.append_all(out)?;
             keep(out, first, rows);
