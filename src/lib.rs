@@ -19,8 +19,8 @@
 //! # Ok::<(), offheap::Error>(())
 //! ```
 //!
-//! `BlockManager` is the store, and `codec` says what blocks can hold. `Dataset` adds lineage, and
-//! `checkpoint` is where it is cut. `Report` shows what a store is doing, and `levels` compares storage levels on your own data.
+//! `BlockManager` is the store, `codec` says what blocks can hold, and `column` has the filters and columns of a scan.
+//! `Dataset` adds lineage, and `checkpoint` is where it is cut. `Report` shows what a store is doing, and `levels` compares storage levels on your own data.
 //! [`row`] and [`arena`] work without a store.
 //!
 //! | feature | adds |
@@ -88,6 +88,8 @@ mod manual {
     mod readme {}
     #[doc = include_str!("../docs/embedding.md")]
     mod embedding {}
+    #[doc = include_str!("../docs/scans.md")]
+    mod scans {}
     #[doc = include_str!("../docs/levels.md")]
     mod levels {}
     #[doc = include_str!("../docs/datasets.md")]

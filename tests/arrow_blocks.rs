@@ -1,11 +1,17 @@
 use std::sync::Arc;
 
 use arrow_array::builder::{Int32Builder, MapBuilder, StringBuilder};
+use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
 use arrow_array::*;
 use arrow_schema::{DataType, Field, UnionFields};
-use offheap::codec::{ArrowColumns, Codec};
-use offheap::{BlockId, BlockManager, Origin, StorageLevel};
+use arrow_select::concat::concat_batches;
+use arrow_select::filter::filter_record_batch;
+use arrow_select::take::take_record_batch;
+use offheap::codec::{ArrowColumns, Codec, Columnar, Rows};
+use offheap::column::{Filter, col};
+use offheap::row::ArrowConverter;
+use offheap::{BlockId, BlockManager, Compression, Origin, Reader, StorageLevel};
 
 const ROWS: usize = 40;
 
@@ -128,14 +134,23 @@ fn another_schema_is_refused() {
 
 #[test]
 fn a_changed_chunk_is_refused_or_holds_valid_arrays() {
-    let (store, whole, mut random) = (store(), every_layout(), fastrand::Rng::with_seed(6));
+    assert_forgeries_are_refused_or_valid(store(), every_layout().slice(2, 9), 400);
+}
+
+#[test]
+fn a_changed_group_is_refused_or_holds_valid_arrays() {
+    assert_forgeries_are_refused_or_valid(packing_store(), shuffled(&[300]).remove(0), 300);
+}
+
+fn assert_forgeries_are_refused_or_valid(store: BlockManager, whole: RecordBatch, attempts: usize) {
+    let mut random = fastrand::Rng::with_seed(6);
     let (mut refused, mut accepted) = (0, 0);
     for column in 0..whole.num_columns() {
-        let (codec, id) = put(&store, StorageLevel::OFF_HEAP, &[whole.project(&[column]).unwrap().slice(2, 9)]);
+        let (codec, id) = put(&store, StorageLevel::OFF_HEAP, &[whole.project(&[column]).unwrap()]);
         let mut exported = Vec::new();
         store.blocks(codec.clone()).export(&id, &mut exported).unwrap();
         store.remove(&id);
-        for _ in 0..400 {
+        for _ in 0..attempts {
             let mut writer =
                 store.blocks(codec.clone()).writer(id.clone(), StorageLevel::OFF_HEAP, Origin::Irreplaceable).unwrap();
             if writer.import(&forged(&exported, &mut random)[..]).is_err() {
@@ -159,7 +174,7 @@ fn a_changed_chunk_is_refused_or_holds_valid_arrays() {
 
 /// An export of one chunk, with a byte of the chunk changed and the checksums made right again.
 fn forged(exported: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
-    let (mut bytes, mut start, mut len, mut seed) = (exported.to_vec(), 12, 9, 0);
+    let (mut bytes, mut start, mut len, mut seed) = (exported.to_vec(), 12, 9, u64::from(exported[8]) - 1);
     for section in 0..5 {
         if section == 3 {
             bytes[start + (random.usize(..len) & random.choice([!0, !7]).unwrap())] ^= 1 << random.u8(..8);
@@ -181,4 +196,103 @@ fn every_layout_imports_from_format_1() {
     let _ = blocks.import(id.clone(), StorageLevel::OFF_HEAP, Origin::Irreplaceable, file).unwrap();
     let all: Vec<usize> = (0..batch.num_columns()).collect();
     assert_eq!(blocks.get(&id).unwrap().unwrap().batches(0.., &all).unwrap(), [batch]);
+}
+
+/// Rows of every layout in no order, which LZ4 does badly on, cut into batches that end inside vectors.
+fn shuffled(lens: &[usize]) -> Vec<RecordBatch> {
+    let (whole, mut numbers) = (every_layout(), 0_u64..);
+    let mut any_row = || twox_hash::XxHash3_64::oneshot(&numbers.next().unwrap().to_le_bytes()) % ROWS as u64;
+    let mut batch =
+        |len| take_record_batch(&whole, &UInt64Array::from_iter_values((0..len).map(|_| any_row()))).unwrap();
+    lens.iter().map(|&len| batch(len)).collect()
+}
+
+fn packing_store() -> BlockManager {
+    let builder = BlockManager::builder().memory(256 << 20).disk(std::env::temp_dir(), u64::MAX);
+    builder.disk_compression(Compression::Columns).build().unwrap()
+}
+
+/// Whether the first chunk of an export is a group of packed columns.
+fn is_packed(exported: &[u8]) -> bool {
+    let description = u32::from_le_bytes(exported[13..17].try_into().unwrap()) as usize;
+    exported[12 + 17 + description + 8] == 3
+}
+
+#[test]
+fn every_layout_is_packed_and_is_read_scanned_and_exported_as_it_was_put() {
+    let (store, batches) = (packing_store(), shuffled(&[2100, 300, 0, 4097]));
+    let (schema, all) = (batches[0].schema(), (0..batches[0].num_columns()).collect::<Vec<_>>());
+    let whole = concat_batches(&schema, &batches).unwrap();
+    let numbers = whole.column(15).as_primitive::<Int32Type>();
+    let rows_where = |test: fn(Option<i32>) -> bool| {
+        filter_record_batch(&whole, &numbers.iter().map(|number| Some(test(number))).collect()).unwrap()
+    };
+    let filters = [
+        (Filter::all(), whole.clone()),
+        (col(15).eq(11), rows_where(|number| number == Some(11))),
+        (col(15).gt(8).or(col(17).is_null()), rows_where(|number| number.is_none_or(|number| number > 8))),
+        (col(5).starts_with("2").or(col(16).eq("é1")), rows_where(|number| matches!(number, Some(1 | 22)))),
+    ];
+    for level in [StorageLevel::OFF_HEAP, StorageLevel::MEMORY_ONLY_SER, StorageLevel::DISK_ONLY] {
+        let (codec, id) = put(&store, level, &batches);
+        let (blocks, mut exported) = (store.blocks(codec), Vec::new());
+        assert!(blocks.export(&id, &mut exported).unwrap() && is_packed(&exported));
+        let copy = BlockId::key("copy");
+        let _ = blocks.import(copy.clone(), level, Origin::Irreplaceable, &exported[..]).unwrap();
+        assert_eq!(blocks.get(&copy).unwrap().unwrap().batches(0.., &all).unwrap(), batches);
+        assert_eq!(
+            blocks.get(&id).unwrap().unwrap().batches([3], &[17]).unwrap(),
+            [batches[3].project(&[17]).unwrap()]
+        );
+        // The second list has no column that is packed whole, so its scan filters the pages as they lie.
+        for columns in [&[5, 7, 13, 16][..], &[0, 1, 2, 3, 4, 6, 8, 9, 10, 12, 15, 16, 17, 18]] {
+            for (filter, expected) in &filters {
+                let mut scan = blocks.get(&id).unwrap().unwrap().scan(columns.iter().copied(), filter).unwrap();
+                let found: Vec<_> = std::iter::from_fn(|| scan.next_arrow().unwrap()).collect();
+                assert_eq!(concat_batches(scan.arrow_schema(), &found).unwrap(), expected.project(columns).unwrap());
+            }
+        }
+    }
+}
+
+#[test]
+fn strings_come_as_dictionaries_on_request_from_batches_and_from_rows() {
+    let (store, batch) = (packing_store(), shuffled(&[5000]).remove(0).project(&[15, 16]).unwrap());
+    let (converter, filter) = (ArrowConverter::new(batch.schema()).unwrap(), col(0).ge(20).or(col(1).is_null()));
+    let passes = batch.column(0).as_primitive::<Int32Type>().iter().map(|number| Some(number.is_none_or(|n| n >= 20)));
+    let expected = filter_record_batch(&batch, &passes.collect()).unwrap();
+    fn strings<C: Columnar>(reader: Reader<'_, C>, filter: &Filter) -> ArrayRef {
+        let mut scan = reader.scan([1], filter).unwrap().with_dictionaries([1]).unwrap();
+        let found: Vec<_> = std::iter::from_fn(|| scan.next_arrow().unwrap()).collect();
+        let joined = concat_batches(scan.arrow_schema(), &found).unwrap();
+        arrow_cast::cast(joined.column(0).as_dictionary::<Int32Type>(), &DataType::Utf8).unwrap()
+    }
+    for level in [StorageLevel::OFF_HEAP, StorageLevel::MEMORY_ONLY_SER] {
+        let (codec, id) = put(&store, level, std::slice::from_ref(&batch));
+        assert_eq!(&strings(store.blocks(codec).get(&id).unwrap().unwrap(), &filter), expected.column(1));
+        let rows = store.blocks(Rows::new(converter.schema()));
+        let _ = rows.put(id.clone(), level, Origin::Irreplaceable, [converter.rows(&batch).unwrap()]).unwrap();
+        assert_eq!(&strings(rows.get(&id).unwrap().unwrap(), &filter), expected.column(1));
+    }
+}
+
+#[test]
+fn a_column_that_lz4_shrinks_to_nothing_does_not_keep_the_others_from_being_packed() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut column =
+        |most| Arc::new(Int64Array::from_iter_values((0..60_000).map(|_| random.i64(0..most)))) as ArrayRef;
+    let (store, columns) = (packing_store(), [1, 1, 1000, 1, 1, 1, 1, 1, 1, 1, 1, 1].map(&mut column));
+    let batch = RecordBatch::try_from_iter(columns.into_iter().enumerate().map(|(at, array)| (at.to_string(), array)));
+    let (_, id) = put(&store, StorageLevel::MEMORY_ONLY_SER, &[batch.unwrap()]);
+    assert!(store.status(&id).unwrap().memory_bytes < 60_000 * 11 / 8);
+}
+
+#[test]
+fn every_layout_imports_from_format_2() {
+    let (store, batches, id) = (store(), shuffled(&[200, 100]), BlockId::key("pinned"));
+    let blocks = store.blocks(ArrowColumns::new(batches[0].schema()).unwrap());
+    let bytes = std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/format_2/arrow_columns")).unwrap();
+    let _ = blocks.import(id.clone(), StorageLevel::OFF_HEAP, Origin::Irreplaceable, &bytes[..]).unwrap();
+    let all: Vec<usize> = (0..batches[0].num_columns()).collect();
+    assert!(is_packed(&bytes) && blocks.get(&id).unwrap().unwrap().batches(0.., &all).unwrap() == batches);
 }

@@ -1,11 +1,12 @@
-//! Exported blocks and a checkpoint of format 1. Every release must read them, so the files never change.
+//! Exported blocks and a checkpoint of each format. Every release must read them, so the files never change.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use offheap::checkpoint::Checkpoints;
 use offheap::codec::{Bytes, Records, Rows};
-use offheap::row::{Date, Decimal, Row, Schema};
+use offheap::levels::Trial;
+use offheap::row::{Date, Decimal, Row, Schema, WideDecimal};
 use offheap::{BlockId, BlockManager, Dataset, Origin, Record, StorageLevel};
 
 #[derive(Record, Debug, PartialEq)]
@@ -95,4 +96,71 @@ fn rows_of_every_type_import_from_one_stream() {
 fn a_checkpoint_reopens_whole() {
     let orders = Dataset::<Order>::from_checkpoint(&store(), "orders").unwrap();
     assert_eq!((orders.partitions(), orders.collect().unwrap()), (3, (0..40).map(order).collect()));
+}
+
+/// Each field draws another of the encodings, or another form of integers.
+#[derive(Record, Debug, PartialEq)]
+struct Reading {
+    time: i64,
+    day: Date,
+    level: Option<i32>,
+    price: f64,
+    total: WideDecimal<38, 0>,
+    sensor: i64,
+    key: Vec<u8>,
+    path: String,
+    city: Option<String>,
+    remark: String,
+    order: Option<(bool, Vec<f32>)>,
+}
+
+const READINGS: i64 = 2500;
+
+fn reading(row: i64) -> Reading {
+    let draw = |salt: u64| twox_hash::XxHash3_64::oneshot_with_seed(salt, &row.to_le_bytes());
+    let words = ["pressure ", "falls ", "slowly ", "overnight ", "valve ", "replaced ", "café ", "no change "];
+    Reading {
+        time: 1_700_000_000_000 + row * 60_000 + (draw(0) % 8) as i64,
+        day: Date(19_000 + (row / 100 * 7919 % 1000) as i32),
+        level: (row % 9 != 0).then(|| if row % 200 == 1 { -1_000_000 } else { (draw(1) % 16) as i32 * 5 }),
+        price: if row % 500 == 7 { std::f64::consts::PI } else { (draw(2) % 100_000) as f64 / 100.0 },
+        total: WideDecimal::from_unscaled(i128::from(draw(3) as i16) << 70).unwrap(),
+        sensor: (draw(4) % 5).pow(20) as i64,
+        key: draw(5).to_le_bytes()[..3].to_vec(),
+        path: format!("/{}", row.to_string().repeat(2)),
+        city: [None, Some("Oslo"), Some(""), Some("São Paulo")][draw(6) as usize % 4].map(String::from),
+        remark: (0..6).map(|word| words[draw(7 + word) as usize % words.len()]).collect(),
+        order: (row % 4 != 0).then(|| (draw(13) % 2 == 0, (0..row % 3).map(|part| part as f32 / 4.0).collect())),
+    }
+}
+
+fn fixture_2(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/format_2").join(name)
+}
+
+#[test]
+fn each_column_of_the_packed_fixtures_gets_the_encoding_that_suits_it() {
+    let produce = |_| Ok::<_, offheap::Error>((0..READINGS).map(reading).map(Ok));
+    let trial = Trial::new(BlockManager::builder().memory(256 << 20), 1).passes(1);
+    let measured = trial.run(Records::<Reading>::new(), StorageLevel::MEMORY_ONLY_SER, produce, |_| 0).unwrap();
+    let encodings: Vec<_> = measured.packed_columns.iter().map(|column| column.encoding.as_str()).collect();
+    assert_eq!(
+        encodings.join("; "),
+        "bit-packed; bit-packed; bit-packed; decimal; bit-packed halves; dictionary; lz4; lz4; dictionary; tokens; \
+         struct<bit-packed, array<decimal>>"
+    );
+}
+
+#[test]
+fn packed_records_import_and_a_packed_checkpoint_reopens_whole() {
+    let checkpoints = Checkpoints::directory(fixture_2("checkpoints"));
+    let store = BlockManager::builder().memory(8 << 20).checkpoints(checkpoints).build().unwrap();
+    let (blocks, id, mut readings) = (store.blocks(Records::<Reading>::new()), BlockId::key("readings"), Vec::new());
+    let _ = blocks
+        .import(id.clone(), LEVEL, Origin::Irreplaceable, std::fs::File::open(fixture_2("readings")).unwrap())
+        .unwrap();
+    blocks.get(&id).unwrap().unwrap().for_each(|view| readings.push(Reading::from_view(view))).unwrap();
+    assert_eq!(readings, (0..READINGS).map(reading).collect::<Vec<_>>());
+    let reopened = Dataset::<Reading>::from_checkpoint(&store, "readings").unwrap();
+    assert_eq!((reopened.partitions(), &reopened.collect().unwrap()[..]), (2, &readings[..700]));
 }

@@ -124,7 +124,7 @@ pub fn run(input: &[u8], coverage: &mut Coverage) {
     let (folder, faults) = (tempfile::tempdir().unwrap(), Arc::new(AtomicU32::new(0)));
     let (plan, settings) = (Arc::clone(&faults), usize::from(settings));
     let compression =
-        |choice: usize| [Compression::Lz4, Compression::None, Compression::None, Compression::Zstd][choice % 4];
+        |choice: usize| [Compression::Lz4, Compression::None, Compression::Columns, Compression::Zstd][choice % 4];
     // Stated, so that an input always does the same. Dataset 0 is cheap, and the codec is fast or slow.
     let costs = Costs::measured()
         .recompute(|id| Duration::from_micros(if id.dataset() == Some(&DatasetId::rdd(0)) { 1 } else { 10_000 }))

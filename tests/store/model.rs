@@ -64,7 +64,9 @@ fn blocks_hold_what_was_last_put_and_nothing_leaks() {
         let builder =
             BlockManager::builder().memory(2 * MIB).eviction([Eviction::Lru, Eviction::LruOfOtherDatasets][seed % 2]);
         let store = Fixture::with(
-            builder.disk_compression([Compression::None, Compression::Lz4, Compression::Zstd][seed % 3]),
+            builder.disk_compression(
+                [Compression::None, Compression::Lz4, Compression::Zstd, Compression::Columns][seed % 4],
+            ),
             [u64::MAX, 1 << 20][seed / 2 % 2],
         );
         std::thread::scope(|scope| {

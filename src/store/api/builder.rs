@@ -101,12 +101,14 @@ impl Builder {
         Self { settings: Settings { execution_wait, ..self.settings }, ..self }
     }
 
-    /// The compression of serialized levels and of `AUTO`, in memory and in their files. The default is LZ4.
+    /// The compression of serialized levels and of `AUTO`, in memory and in their files. The default is
+    /// [`Compression::Columns`].
     pub fn memory_compression(self, compression: Compression) -> Self {
         Self { settings: Settings { memory_compression: compression, ..self.settings }, ..self }
     }
 
-    /// The compression of files whose chunks are not compressed in memory. The default is none.
+    /// The compression of files whose chunks are not compressed in memory, and of exports and checkpoints. The
+    /// default is none.
     pub fn disk_compression(self, compression: Compression) -> Self {
         Self { settings: Settings { disk_compression: compression, ..self.settings }, ..self }
     }

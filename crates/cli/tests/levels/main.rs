@@ -191,6 +191,64 @@ fn the_page_has_a_chart_and_the_recommendation_that_ends_the_text() {
 }
 
 #[test]
+fn where_is_sql_and_every_level_selects_the_same_rows() {
+    let folder = files();
+    let with = |arguments: &str, condition: &str| {
+        command(folder.path(), &format!("--json --passes 1 {arguments}")).args(["--where", condition]).output().unwrap()
+    };
+    let selected = |arguments: &str, condition: &str| {
+        let output = with(&format!("--partitions 2 --levels off_heap,memory_only_ser {arguments}"), condition);
+        assert!(output.status.success(), "{condition}: {}", String::from_utf8_lossy(&output.stderr));
+        serde_json::from_slice::<Value>(&output.stdout).unwrap()["levels"][1]["selected_rows"].clone()
+    };
+    for (condition, rows) in [
+        ("id < 100", 90),
+        ("-1 < \"id\" and not id between 10 and 2999", 9),
+        ("id IS NULL or price in (0.5, 1.50, 25e-1)", 303),
+        ("name like 'line,%' AND id NOT IN (1, 2)", 2098),
+        ("id <> NULL", 0),
+    ] {
+        assert_eq!(selected("table.csv --columns price", condition), rows, "{condition}");
+    }
+    fs::write(folder.path().join("days.csv"), "day,open\n2024-01-30,true\n2024-01-31,true\n2024-02-01,false\n")
+        .unwrap();
+    assert_eq!(selected("days.csv", "open and day >= '2024-01-31' or day = DATE '2024-02-01'"), 2);
+    for (condition, cause) in [
+        ("cost > 1", "no column `cost`"),
+        ("id = 'one'", "a string"),
+        ("name = line", "single quotes"),
+        ("name like '%x'", "prefix"),
+        ("id + 1 = 2", "not the name of a column"),
+        ("id = 1; drop", "follows"),
+        ("id =", "Expected"),
+    ] {
+        let output = with("table.csv", condition);
+        let message = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.code() == Some(1) && message.contains("--where") && message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn lineitem_gets_q6_and_the_sizes_of_rows_columns_and_files_are_shown() {
+    let folder = files();
+    let lineitem = report(&folder, "--scale 0.01 --partitions 1 --levels off_heap,memory_only_ser --encodings");
+    let (plain, packed) = (&lineitem["levels"][0], &lineitem["levels"][1]);
+    let per_row = |value: &Value| value["bytes_per_row"].as_f64().unwrap();
+    assert_eq!((&plain["selected_rows"], &packed["selected_rows"]), (&json!(1191), &json!(1191)));
+    assert!(per_row(packed) * 6.0 < per_row(plain) && packed["selective_seconds"].as_f64().unwrap() > 0.0);
+    let columns = lineitem["columns"].as_array().unwrap();
+    assert!((columns.iter().map(per_row).sum::<f64>() / per_row(packed) - 1.0).abs() < 0.05);
+    assert_eq!([&columns[14]["encoding"], &columns[15]["encoding"]], ["dictionary", "tokens"]);
+
+    let length = fs::metadata(folder.path().join("table.csv")).unwrap().len();
+    assert_eq!(report(&folder, "table.csv --levels none")["file_bytes"], length);
+    let text = String::from_utf8(run(&folder, "table.csv --levels none --encodings").stdout).unwrap();
+    assert!(
+        text.contains(&format!("{:.1} bytes a row", length as f64 / 3000.0)) && text.contains("No rows were packed")
+    );
+}
+
+#[test]
 fn a_level_that_fails_is_a_row_with_its_reason() {
     let folder = tempfile::tempdir().unwrap();
     let output = run(&folder, "--scale 0.001 --levels disk_only,memory_only --disk-quota 100KB");
