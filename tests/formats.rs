@@ -147,7 +147,7 @@ fn each_column_of_the_packed_fixtures_gets_the_encoding_that_suits_it() {
     assert_eq!(
         encodings.join("; "),
         "bit-packed; bit-packed; bit-packed; decimal; bit-packed halves; dictionary; lz4; lz4; dictionary; tokens; \
-         struct<bit-packed, array<decimal>>"
+         struct<bit-packed, array<bit-packed>>"
     );
 }
 

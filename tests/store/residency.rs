@@ -21,9 +21,10 @@ fn assert_peak_within_promise(builder: Builder, quota: u64, work: impl FnOnce(&F
         let mut bytes = vec![1; 16 * MIB];
         let mut random = fastrand::Rng::with_seed(1);
         bytes.chunks_mut(2048).for_each(|run| random.fill(&mut run[..1024]));
-        let before = status_bytes("VmRSS:");
+        let (before, code_before) = (status_bytes("VmRSS:"), status_bytes("RssFile:"));
         work(&Fixture::with(builder.memory(BUDGET), quota), &bytes);
-        let peak = status_bytes("VmHWM:") - before;
+        // The store maps no file. Those pages are this program's code, of which some kernels map 12 MiB for one test.
+        let peak = status_bytes("VmHWM:") - before - status_bytes("RssFile:").saturating_sub(code_before);
         println!("peak {:.1} MiB", peak as f64 / MIB as f64);
         assert!((BUDGET * 9 / 10..=BUDGET * 105 / 100 + 16 * MIB).contains(&peak));
     });
@@ -77,6 +78,24 @@ fn churn_from_100_bytes_to_16_mib_stays_within_the_promise() {
             }
         };
         std::thread::scope(|scope| (0..4).for_each(|seed| _ = scope.spawn(move || churn(seed))));
+    });
+}
+
+#[test]
+fn packing_and_scanning_on_many_threads_stays_within_the_promise() {
+    assert_peak_within_promise(BlockManager::builder().eviction(Eviction::Lru), u64::MAX, |store, bytes| {
+        let row = |number: usize| (number as i64, bytes[number * 97 % (8 * MIB)..][..250].to_vec());
+        let work = |thread| {
+            for part in (0..2).map(|part| BlockId::rdd(thread, part)) {
+                let reader = store.get_or_compute(part, StorageLevel::MEMORY_AND_DISK_SER, || (0..45_000).map(row));
+                let (mut scan, mut rows) = (reader.unwrap().scan([1], &offheap::column::col(0).ge(5)).unwrap(), 5);
+                while let Some(batch) = scan.next_batch().unwrap() {
+                    rows += batch.len();
+                }
+                assert_eq!(rows, 45_000);
+            }
+        };
+        std::thread::scope(|scope| (0..8).for_each(|thread| drop(scope.spawn(move || work(thread)))));
     });
 }
 

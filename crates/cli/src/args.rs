@@ -34,7 +34,7 @@ pub struct InspectArgs {
     pub rows: usize,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct LevelsArgs {
     /// Parquet (a file or a folder), Arrow IPC, CSV, TSV or JSON Lines [default: generated TPC-H lineitem]
     pub file: Option<PathBuf>,

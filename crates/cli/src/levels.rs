@@ -61,10 +61,11 @@ pub fn run(args: &LevelsArgs) -> Result<()> {
 }
 
 fn plan(args: &LevelsArgs) -> Result<Job> {
-    let columns = Selective::cached_columns(args)?;
+    let selective = Selective::of(args);
+    let args = &LevelsArgs { columns: Selective::cached_columns(args)?, ..args.clone() };
     let mut job = Job {
-        input: Input::Lineitem(Lineitem::new(args, columns.clone())),
-        selective: Selective::of(args),
+        input: Input::Lineitem(Lineitem::new(args)),
+        selective,
         memory: args.memory.as_u64(),
         spill_dir: args.spill_dir.clone().unwrap_or_else(std::env::temp_dir).into(),
         disk_quota: args.disk_quota.map(|quota| quota.as_u64()),
@@ -79,7 +80,7 @@ fn plan(args: &LevelsArgs) -> Result<Job> {
     // Check the budget before reading through the input, which may take long.
     let store = job.store(false).build().context("--memory")?;
     if let Some(path) = &args.file {
-        job.input = Input::File(FileInput::plan(path, args, &columns)?);
+        job.input = Input::File(FileInput::plan(path, args)?);
     }
     let schema = job.input.schema()?;
     job.selective.iter().try_for_each(|selective| selective.check(&store, &schema)).context("--where")?;

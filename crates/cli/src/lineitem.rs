@@ -21,10 +21,10 @@ pub struct Lineitem {
 }
 
 impl Lineitem {
-    pub fn new(args: &LevelsArgs, columns: Vec<String>) -> Self {
+    pub fn new(args: &LevelsArgs) -> Self {
         let rows = args.sample.map_or(f64::MAX, |rows| rows as f64).min(args.scale * ROWS_AT_SCALE_1);
         let partitions = args.partitions.unwrap_or_else(|| input::default_partitions((rows * BYTES_A_ROW) as u64));
-        Self { scale: args.scale, partitions, columns, sample: args.sample }
+        Self { scale: args.scale, partitions, columns: args.columns.clone(), sample: args.sample }
     }
 
     pub fn has_all_columns(&self) -> bool {

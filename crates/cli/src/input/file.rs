@@ -51,12 +51,12 @@ pub fn default_partitions(bytes: u64) -> u32 {
 }
 
 impl FileInput {
-    pub fn plan(path: &Path, args: &LevelsArgs, columns: &[String]) -> Result<Self> {
+    pub fn plan(path: &Path, args: &LevelsArgs) -> Result<Self> {
         let name = path.display().to_string();
-        without_panics(|| Self::read_through(path, name.clone(), args, columns)).context(name)
+        without_panics(|| Self::read_through(path, name.clone(), args)).context(name)
     }
 
-    fn read_through(path: &Path, name: String, args: &LevelsArgs, columns: &[String]) -> Result<Self> {
+    fn read_through(path: &Path, name: String, args: &LevelsArgs) -> Result<Self> {
         let (metadata, limit) = (path.metadata()?, args.sample.unwrap_or(u64::MAX));
         let mut notes = Vec::new();
         let (reader, outlines) = if metadata.is_dir() {
@@ -77,8 +77,10 @@ impl FileInput {
         if matches!(reader, Reader::Parquet) {
             parquet::split_row_groups(&mut files, count);
         }
-        let columns =
-            choose_columns(&schema.fields().iter().map(|field| field.name().as_str()).collect::<Vec<_>>(), columns)?;
+        let columns = choose_columns(
+            &schema.fields().iter().map(|field| field.name().as_str()).collect::<Vec<_>>(),
+            &args.columns,
+        )?;
         let bytes = files.iter().map(|(path, _)| Ok(std::fs::metadata(path)?.len())).sum::<Result<u64>>()?;
         let is_whole = args.sample.is_none() && args.columns.is_empty();
         let input = Self {
