@@ -296,3 +296,43 @@ fn every_layout_imports_from_format_2() {
     let all: Vec<usize> = (0..batches[0].num_columns()).collect();
     assert!(is_packed(&bytes) && blocks.get(&id).unwrap().unwrap().batches(0.., &all).unwrap() == batches);
 }
+
+#[test]
+fn odd_batches_that_were_put_can_be_read_and_scanned_in_a_full_store() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut flags =
+        |len, one_in| Arc::new(BooleanArray::from_iter((0..len).map(|_| Some(random.u32(..one_in) == 0)))) as ArrayRef;
+    let numbers = |salt: i64| {
+        Arc::new(Int64Array::from_iter_values((0..8192).map(|row| (row * row * salt * 7919) % (1 << 30)))) as ArrayRef
+    };
+    let ends = Int64Array::from_iter_values((1..=3000).map(|run| run << 20));
+    let runs = RunArray::try_new(&ends, &Int32Array::from_iter_values(0..3000)).unwrap();
+    let batch = |columns: Vec<ArrayRef>| {
+        RecordBatch::try_from_iter(columns.into_iter().enumerate().map(|(at, array)| (at.to_string(), array))).unwrap()
+    };
+    let tables = [
+        (0..200).map(|_| batch(vec![flags(256, 40), flags(256, 40), flags(256, 40)])).collect(),
+        vec![batch(vec![flags(800_000, 1000)])],
+        vec![batch((1..30).map(numbers).collect()); 2],
+        vec![batch(vec![Arc::new(runs)])],
+    ];
+    for (number, batches) in tables.iter().enumerate() {
+        for level in [StorageLevel::MEMORY_ONLY_SER, StorageLevel::DISK_ONLY] {
+            let builder = BlockManager::builder().memory(16 << 20).disk(std::env::temp_dir(), u64::MAX);
+            let store = builder.disk_compression(Compression::Columns).storage_fraction(0.0).build().unwrap();
+            let ((codec, id), mut task) = (put(&store, level, batches), store.task().reservation());
+            while task.try_grow(4096).is_ok() {}
+            let (read, mut items) = (|| store.blocks(codec.clone()).get(&id).unwrap().unwrap(), 0);
+            read().for_each(|_| items += 1).unwrap();
+            assert_eq!(items, batches.len() * batches[0].num_columns());
+            // A scan of the three billion rows of the last would take long.
+            if number < 3 {
+                let mut scan = read().scan(0..batches[0].num_columns(), &Filter::all()).unwrap();
+                assert!(
+                    std::iter::from_fn(|| scan.next_arrow().unwrap()).eq(batches.iter().cloned()),
+                    "{number} {level}"
+                );
+            }
+        }
+    }
+}

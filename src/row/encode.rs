@@ -128,10 +128,16 @@ struct StructSize(usize);
 impl Sink for StructSize {
     #[inline(always)]
     fn put(&mut self, datum: impl Datum) {
-        self.0 += match datum.slot() {
-            Slot::WideDecimal | Slot::Interval => WIDE,
-            _ => element_payload(&datum),
-        };
+        self.0 += member_len(&datum);
+    }
+}
+
+/// The bytes that a value takes in a Spark row, besides its slot.
+#[inline(always)]
+pub(crate) fn member_len(datum: &impl Datum) -> usize {
+    match datum.slot() {
+        Slot::WideDecimal | Slot::Interval => WIDE,
+        _ => element_payload(datum),
     }
 }
 

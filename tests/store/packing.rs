@@ -2,7 +2,7 @@
 
 use offheap::codec::{Records, Rows};
 use offheap::column::{Filter, col};
-use offheap::row::{Schema, Value};
+use offheap::row::{Layout, Row, Schema, Value};
 use offheap::{
     BlockId, BlockManager, Compression, Costs, Dataset, Error, Origin, Placement, Reader, Record, StorageLevel,
 };
@@ -96,7 +96,7 @@ fn a_scan_gives_the_same_at_every_level_and_on_datasets() {
     let (store, expected) = (Fixture::new(16 * MIB), early_numbers(6000));
     for level in KEEPING_LEVELS.into_iter().chain([StorageLevel::NONE, StorageLevel::AUTO]) {
         let dataset = Dataset::from_fn(&store, 3, |part| (0..2000).map(move |row| sale(i64::from(part) * 2000 + row)));
-        dataset.persist(level).unwrap();
+        let dataset = dataset.persist(level).unwrap();
         for _ in 0..2 {
             assert_eq!(scanned(store.get_or_compute(id(), level, || sales(6000)).unwrap(), &early()), expected);
             let parts = dataset.scan(["number"], &early(), |scan| {
@@ -289,4 +289,37 @@ fn awkward_tables_are_never_much_larger_than_with_lz4() {
         check(bigints(width), rows, &|row, column| Value::I64(number(row % 7 * width + column)));
         check(bigints(width), rows, &|_, _| Value::Null);
     }
+}
+
+#[test]
+fn spark_rows_that_leave_out_the_room_of_a_nested_null_come_back() {
+    let (store, schema) = (Fixture::new(64 * MIB), "id bigint, s struct<d: decimal(38,2)>".parse::<Schema>().unwrap());
+    let rows: Vec<_> = (0..3000).map(|id| [0, id, 24 << 32 | 16, 1, 0].map(u64::to_le_bytes).concat()).collect();
+    let rows = || rows.iter().map(|bytes| Row::from_unsafe_row(bytes, &schema).unwrap());
+    for layout in [Layout::Compact, Layout::Spark] {
+        let (blocks, mut expected) = (store.blocks(Rows::new(&schema)).layout(layout), rows());
+        let _ = blocks.put(id(), SER, Origin::Irreplaceable, rows()).unwrap();
+        let check = |row: Row<'_>| assert_eq!(format!("{row:?}"), format!("{:?}", expected.next().unwrap()));
+        blocks.get(&id()).unwrap().unwrap().for_each(check).unwrap();
+        assert!(expected.next().is_none() && store.status(&id()).unwrap().memory_bytes < 3000);
+    }
+}
+
+#[test]
+fn a_packed_export_is_imported_by_many_threads_of_a_small_store_and_by_a_full_one() {
+    let (source, mut exported) = (packing_files(1024 * MIB), Vec::new());
+    let _ = source.put(id(), StorageLevel::OFF_HEAP, Origin::Irreplaceable, sales(60_000)).unwrap();
+    assert!(
+        source.blocks(Records::<Sale>::new()).export(&id(), &mut exported).unwrap() && exported.len() < 60_000 * 18
+    );
+    let import = |store: &Fixture, part| {
+        let (blocks, id) = (store.blocks(Records::<Sale>::new()), BlockId::rdd(1, part));
+        let _ = blocks.import(id.clone(), StorageLevel::DISK_ONLY, Origin::Irreplaceable, &exported[..]).unwrap();
+        assert_eq!(store.status(&id).unwrap().items, 60_000);
+    };
+    let (small, full) = (&Fixture::new(MIB), Fixture::new(32 * MIB));
+    std::thread::scope(|scope| (0..4).for_each(|part| drop(scope.spawn(move || import(small, part)))));
+    let mut task = full.task().reservation();
+    while task.try_grow(4096).is_ok() {}
+    import(&full, 0);
 }

@@ -378,6 +378,7 @@ pub fn run_scans(input: &[u8], row_counts: &[usize]) -> bool {
         exported.clear();
         assert!(blocks.export(&id, &mut exported).unwrap() && store.remove(&id));
     }
+    let blocks = blocks.layout(choices.among(&[Layout::Compact, Layout::Spark]));
     let _ = blocks.import(id.clone(), packed, Origin::Irreplaceable, &exported[..]).unwrap();
     assert!(read_rows(&blocks, &id) == table.cells, "the imported rows differ: {}", table.schema);
     sections(&exported).get(2).is_some_and(|head| head[0] == GROUP)

@@ -32,14 +32,21 @@ fn parse(condition: &str) -> Result<Expr> {
     let mut parser = Parser::new(&GenericDialect).try_with_sql(condition)?;
     let expression = parser.parse_expr()?;
     let rest = parser.peek_token().token;
-    ensure!(rest == Token::EOF, "`{rest}` follows the condition; a name with spaces needs double quotes");
+    ensure!(
+        rest == Token::EOF,
+        "`{rest}` follows the condition; use AND or OR, and double quotes around a name with spaces"
+    );
     Ok(expression)
 }
 
 /// `holds_instants` is asked about each column, since text that is compared with dates or timestamps is read as one.
 fn translate(expression: &Expr, holds_instants: &mut dyn FnMut(&str) -> bool) -> Result<Filter> {
     let mut column = |expression: &Expr| -> Result<(ColumnRef, bool)> {
-        let Expr::Identifier(name) = expression else { bail!("`{expression}` is not the name of a column") };
+        let Expr::Identifier(name) = expression else {
+            bail!(
+                "`{expression}` is not the name of a column; there is no arithmetic, and conditions join with AND and OR"
+            )
+        };
         Ok((col(name.value.as_str()), holds_instants(&name.value)))
     };
     let negated_if = |is_negated: bool, filter: Filter| if is_negated { !filter } else { filter };
@@ -95,10 +102,15 @@ fn literal(expression: &Expr, is_instant: bool) -> Result<Literal> {
         Expr::UnaryOp { op: UnaryOperator::Minus, expr } if let Expr::Value(value) = &**expr => {
             (&value.value, "-", false)
         }
-        Expr::Identifier(_) => bail!("`{expression}` is not a constant; text needs single quotes"),
-        _ => bail!("`{expression}` is not a constant"),
+        Expr::Identifier(_) => {
+            bail!("`{expression}` is not a constant: text needs single quotes, and two columns cannot be compared")
+        }
+        _ => bail!("`{expression}` is not a constant; a date needs single quotes"),
     };
     Ok(match (value, sign) {
+        (Value::Number(..), _) if is_instant => {
+            bail!("`{expression}` is not a date in single quotes, like '2024-01-31'")
+        }
         (Value::Number(digits, _), _) => number(&format!("{sign}{digits}"))?,
         (Value::SingleQuotedString(text), "") if is_instant => {
             let instant = string_to_datetime(&chrono::Utc, text);

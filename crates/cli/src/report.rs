@@ -14,8 +14,9 @@ use crate::job::{Figures, Input, Job, PackedColumn};
 use crate::recommend::{Recommendation, recommend};
 use crate::text::{count, milliseconds, one_line};
 
-const NOTHING_PACKED: &str = "No rows were packed by column. That needs a _SER level, or --compression columns and a level \
-                              with a disk, and partitions of 256 rows or more that pack smaller than with LZ4.";
+const NOTHING_PACKED: &str = "No rows were packed by column. That needs a _SER level or --compression columns, and 256 rows \
+                              or more in each of the --partitions.\nWide rows need more --memory, and rows that LZ4 \
+                              makes smaller are left to it.";
 const HEADINGS: [&str; 11] =
     ["level", "fill", "scan", "selective", "bytes a row", "memory", "disk", "cached", "hits", "recomputes", "peak RSS"];
 

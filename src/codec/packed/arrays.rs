@@ -13,7 +13,7 @@ use arrow_schema::{ArrowError, DataType, Schema};
 
 use crate::codec::columns::payload;
 use crate::column::Column;
-use crate::column::convert::{append_array, arrow_shape, to_array};
+use crate::column::convert::{append_array, arrow_shape, padded_len, to_array};
 use crate::column::cursor::{Malformed, require};
 use crate::column::encoding::Decoder;
 use crate::column::values::Values;
@@ -118,10 +118,17 @@ pub(super) fn checked_column(payload: &[u8], schema: &Schema) -> Result<(usize, 
     Ok((payload::column(payload), values))
 }
 
-pub(crate) fn page_to_array(schema: &Schema, column: usize, page: Page<'_>) -> Result<ArrayRef, RowError> {
+/// `chunk_len` is what the page's piece is said to take.
+pub(crate) fn page_to_array(
+    schema: &Schema,
+    column: usize,
+    page: Page<'_>,
+    chunk_len: usize,
+) -> Result<ArrayRef, RowError> {
     let data_type = schema.field(column).data_type();
     let (mut values, is_whole) = (shape(data_type), is_whole(data_type));
     Page { rows: if is_whole { 1 } else { page.rows }, ..page }.decode(&mut Decoder::default(), &mut values)?;
+    require(padded_len(&values, data_type) <= chunk_len, "an array is longer than declared")?;
     let array = if is_whole { whole_array(values, schema, data_type) } else { to_array(values, data_type) };
     let array = array.map_err(malformed)?;
     require(array.len() == page.rows && array.data_type() == data_type, "an array is not the one that its page names")?;
@@ -146,7 +153,7 @@ fn whole_array(row: Column, schema: &Schema, data_type: &DataType) -> Result<Arr
 
 /// Writes a page as a chunk of one item at the start of `out`, and returns its length.
 pub(super) fn write_chunk(schema: &Schema, column: usize, page: Page<'_>, out: &mut [u8]) -> Result<usize, RowError> {
-    let data = page_to_array(schema, column, page)?.into_data();
+    let data = page_to_array(schema, column, page, out.len())?.into_data();
     let len = BEFORE_PAYLOAD + payload::len(&data);
     let bytes = out.get_mut(..len).ok_or(Malformed("an array is longer than declared"))?;
     let mut fill = ChunkCursor::empty(len);
@@ -158,4 +165,19 @@ pub(super) fn write_chunk(schema: &Schema, column: usize, page: Page<'_>, out: &
 
 fn malformed(error: ArrowError) -> RowError {
     RowError::Batch { reason: format!("packed columns do not make a valid array: {error}") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::column::encoding::Encoding;
+
+    #[test]
+    fn empty_values_of_a_wide_type_are_not_padded_past_the_declared_length() {
+        let schema = Schema::new(vec![arrow_schema::Field::new("wide", DataType::FixedSizeBinary(1024), true)]);
+        // One vector of three bytes: no nulls, lengths of zero, and no text.
+        let page = Page { encoding: &Encoding::Text, bytes: &[3, 0, 0, 0], rows: 2000, decoded_size: 8000 };
+        assert!(page_to_array(&schema, 0, page, 2000 * 1024).is_ok());
+        assert!(page_to_array(&schema, 0, page, 8000).unwrap_err().to_string().contains("longer than declared"));
+    }
 }

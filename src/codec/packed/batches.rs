@@ -12,8 +12,8 @@ use super::arrays::Item;
 use super::head::{Head, Piece};
 use super::source::{Columns, Declined, Limits};
 
-/// Shorter batches have more bookkeeping than values.
-const FEWEST_BATCH_ROWS: usize = 32;
+/// Shorter batches take several times as long to pack as LZ4 does, which goes on their bookkeeping.
+const FEWEST_BATCH_ROWS: usize = 256;
 
 pub(super) struct Batches<'a> {
     /// For each column, its arrays and the most that each takes when it is extracted.
@@ -45,8 +45,10 @@ impl<'a> Batches<'a> {
             let (size, chunk_len) = unsafe { Item::new(payload, schema) }.measure();
             values += rows;
             let is_in_order = payload::column(payload) == column && head.units.last() == Some(&rows);
-            if !is_in_order || size > limits.array_bytes || values < FEWEST_BATCH_ROWS * item.saturating_sub(4 * width)
-            {
+            // An array that fits a chunk can be read however full the store is, and packing must not change that.
+            let most =
+                if payload.len() < 2 * limits.unit_bytes { 4 * limits.unit_bytes } else { 2 * limits.array_bytes };
+            if !is_in_order || size + chunk_len > most || values < FEWEST_BATCH_ROWS * item.saturating_sub(4 * width) {
                 return Err(Declined::Unsuitable);
             }
             columns[column].push((payload, size));

@@ -5,12 +5,14 @@ use std::ops::Range;
 use crate::column::cursor::{Cursor, Decoded, Malformed, Put, require};
 use crate::column::filter::{Bounds, Extremes};
 use crate::column::values::VECTOR;
+use crate::row::Layout;
 use crate::row::layout::{read_u32, read_u64};
 
 use super::table::Table;
 
 const ALL_UTF8: u8 = 1;
 const HAS_DIGESTS: u8 = 2;
+const SPARK_ROWS: u8 = 4;
 /// No length, count or size in a head is greater. So every offset in a decoded column fits Arrow's 31 bits.
 const MOST: usize = i32::MAX as usize;
 
@@ -23,6 +25,8 @@ pub(crate) struct Head {
     pub(crate) pieces: Vec<Piece>,
     pub(crate) sections: Vec<Section>,
     has_row_items: bool,
+    /// Whether the chunk lengths are those of Spark rows.
+    has_spark_rows: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -56,11 +60,29 @@ impl Head {
 
     pub(super) fn new(table: &Table, first_column: usize) -> Self {
         let (units, pieces, sections) = Default::default();
-        Self { all_utf8: true, first_column, units, pieces, sections, has_row_items: table.has_row_items() }
+        let has_spark_rows = matches!(table, Table::Rows(_, Layout::Spark));
+        Self {
+            all_utf8: true,
+            has_spark_rows,
+            first_column,
+            units,
+            pieces,
+            sections,
+            has_row_items: table.has_row_items(),
+        }
     }
 
     pub(crate) fn len_from(prefix: &[u8]) -> usize {
         read_u32(prefix, 0)
+    }
+
+    /// The layout that the rows of a group have to be decoded to, for them to fit the lengths that it states.
+    pub(crate) fn layout_from(group: &[u8]) -> Layout {
+        if group.get(Self::PREFIX).is_some_and(|flags| flags & SPARK_ROWS != 0) {
+            Layout::Spark
+        } else {
+            Layout::Compact
+        }
     }
 
     /// The digest of all the values of a group that this process packed, or 0 if it has none.
@@ -105,7 +127,8 @@ impl Head {
     /// Only the lengths of the sections' ranges matter here.
     pub(super) fn write(&self, with_digests: bool) -> Vec<u8> {
         let mut out = vec![0; Self::PREFIX];
-        out.push(if self.all_utf8 { ALL_UTF8 } else { 0 } | if with_digests { HAS_DIGESTS } else { 0 });
+        let flags = [(self.all_utf8, ALL_UTF8), (with_digests, HAS_DIGESTS), (self.has_spark_rows, SPARK_ROWS)];
+        out.push(flags.into_iter().filter(|&(is_set, _)| is_set).map(|(_, flag)| flag).sum());
         let digest = |piece: &Piece| with_digests.then_some(piece.digest.to_le_bytes()).into_iter().flatten();
         out.extend(self.pieces.last().into_iter().flat_map(digest));
         [self.first_column, self.pieces.len()].into_iter().for_each(|count| out.put_count(count));
@@ -129,11 +152,14 @@ impl Head {
     pub(crate) fn read(bytes: &[u8], group_len: usize, table: &Table) -> Decoded<Self> {
         let (input, width) = (&mut Cursor(bytes), table.width());
         let flags = input.take(Self::PREFIX + 1)?[Self::PREFIX];
-        require(flags & !(ALL_UTF8 | HAS_DIGESTS) == 0 && width > 0, "a group has unknown flags, or no columns")?;
+        require(
+            flags & !(ALL_UTF8 | HAS_DIGESTS | SPARK_ROWS) == 0 && width > 0,
+            "a group has unknown flags, or no columns",
+        )?;
         input.take(if flags & HAS_DIGESTS == 0 { 0 } else { 8 })?;
         let mut head = Self::new(table, input.count(if table.has_row_items() { 0 } else { width - 1 })?);
         head.all_utf8 = flags & ALL_UTF8 != 0;
-        let pieces = input.count(bytes.len() / 2)?;
+        let pieces = input.count(bytes.len())?;
         let (units, most_rows) = match head.has_row_items {
             true => (pieces, VECTOR),
             false => ((head.first_column + pieces).div_ceil(width), MOST),

@@ -5,12 +5,13 @@
 use std::ops::Range;
 
 use crate::column::Column;
+use crate::column::convert::payloads_len;
 use crate::column::cursor::Put;
 use crate::column::encoding::{Allowance, Encoder, TRAINING_MEMORY};
 use crate::column::values::Values;
 
 use super::digest::{RUN, share};
-use super::head::{Head, Section};
+use super::head::{Head, Piece, Section};
 use super::rows::Rows;
 use super::source::{Columns, Declined, Limits};
 use super::table::Table;
@@ -116,6 +117,13 @@ fn pack_columns(
             decoded_size: pages.iter().map(|rows| values.size(rows.clone())).max().unwrap_or(0),
             bounds: encoder.bounds(),
         });
+        if let Table::Rows(schema, layout) = table {
+            let data_type = schema.fields()[column].data_type();
+            let add = |(piece, rows): (&mut Piece, &Range<usize>)| {
+                piece.chunk_len += payloads_len(&values, data_type, *layout, rows.clone());
+            };
+            head.pieces.iter_mut().zip(&pages).for_each(add);
+        }
         if limits.with_digests {
             add_digests(&mut head, table, column, &values, &pages);
         }
@@ -123,7 +131,8 @@ fn pack_columns(
         packed += lengths.len() + encoding.len() + bytes.len();
         parts.extend([lengths, encoding, bytes]);
     }
-    if table.has_row_items() && head.decoded_size(0..width) > 3 * limits.unit_bytes {
+    let longest_chunk = head.pieces.iter().map(|piece| piece.chunk_len).max().unwrap_or(0);
+    if table.has_row_items() && head.decoded_size(0..width) + longest_chunk > 4 * limits.unit_bytes {
         return Err(Declined::Unsuitable);
     }
     head.pieces.iter_mut().fold(0, |sum, piece| {
@@ -131,6 +140,8 @@ fn pack_columns(
         piece.digest
     });
     parts[0] = head.write(limits.with_digests);
+    // Whatever a reader would refuse, such as an array of 2^31 rows, must not replace chunks that can be read.
+    Head::read(&parts[0], parts[0].len() + packed, table).map_err(|_| Declined::Unsuitable)?;
     Ok(Group(parts))
 }
 

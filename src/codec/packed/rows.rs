@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::column::Column;
-use crate::column::convert::append_field;
+use crate::column::convert::{append_field, fixed_len};
 use crate::column::values::VECTOR;
 use crate::row::layout::{Slot, compact_range, is_null, spark_range};
 use crate::row::table::{self, HEADER};
@@ -55,6 +55,11 @@ impl<'a> Rows<'a> {
                     head.pieces.push(Piece { end: count, chunk_len: HEADER + bytes, digest: 0 });
                 }
             }
+        }
+        // Rows that another writer made may grow when they are written again, so their payloads are measured later, from
+        // the columns.
+        for (piece, unit) in head.pieces.iter_mut().zip(&units) {
+            piece.chunk_len = HEADER + unit.len() * fixed_len(schema, layout);
         }
         head.units = units.iter().map(Range::len).collect();
         head.all_utf8 = chunks.iter().all(|chunk| table::is_all_utf8(chunk));

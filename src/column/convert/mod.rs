@@ -11,5 +11,5 @@ mod to_rows;
 pub(crate) use from_arrow::{append_array, arrow_domain, arrow_shape};
 pub(crate) use from_rows::{append_field, row_domain, row_shape};
 #[cfg(feature = "arrow")]
-pub(crate) use to_arrow::to_array;
-pub(crate) use to_rows::{append_rows, rows_len};
+pub(crate) use to_arrow::{padded_len, to_array};
+pub(crate) use to_rows::{append_rows, fixed_len, payloads_len, rows_len};

@@ -92,6 +92,22 @@ pub(super) fn fixed_width(data_type: &DataType) -> usize {
     }
 }
 
+/// The bytes that the column's values of a fixed width take as Arrow, which gives a null its width too.
+pub(crate) fn padded_len(column: &Column, data_type: &DataType) -> usize {
+    use DataType::*;
+    match (data_type, column.children()) {
+        (List(field) | LargeList(field) | FixedSizeList(field, _) | Map(field, _), [elements]) => {
+            padded_len(elements, field.data_type())
+        }
+        (Struct(fields), columns) => {
+            let lens = columns.iter().zip(fields).map(|(column, field)| padded_len(column, field.data_type()));
+            lens.fold(0, usize::saturating_add)
+        }
+        (Dictionary(_, values), [_, list]) => padded_len(&list.children()[0], values),
+        _ => column.len.saturating_mul(fixed_width(data_type)),
+    }
+}
+
 fn from_strings(strings: Strings, data: ArrayDataBuilder, data_type: &DataType) -> Result<ArrayData, ArrowError> {
     if data_type.is_string() && !is_utf8(&strings) {
         return Err(invalid("a string is not UTF-8"));

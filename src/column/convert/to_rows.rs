@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::column::values::{Column, Numbers, Stored, VECTOR, Values, with_numbers};
 use crate::row::copy::copy_bytes;
 use crate::row::encode::{self, Datum, Elements, Fields, Sink};
-use crate::row::layout::{Geometry, Place, Slot, WIDE, set_null, write_u32};
+use crate::row::layout::{Geometry, Place, Slot, WIDE, set_null, spark_header, write_u32};
 use crate::row::scalar::{wide_len, write_wide};
 use crate::row::table::ChunkBuilder;
 use crate::row::{DataType, Layout, Schema, Variant};
@@ -15,15 +15,25 @@ const TILE_BYTES: usize = 24 << 10;
 
 /// The bytes that `rows` take in a chunk.
 pub(crate) fn rows_len(columns: &[Column], schema: &Schema, layout: Layout, rows: Range<usize>) -> usize {
-    if layout == Layout::Spark {
-        return rows.map(|row| 4 + encode::struct_len(&Row { columns, schema, row })).sum();
+    let fields = columns.iter().zip(schema.fields());
+    let payloads = fields.map(|(column, field)| payloads_len(column, field.data_type(), layout, rows.clone()));
+    payloads.sum::<usize>() + rows.len() * fixed_len(schema, layout)
+}
+
+/// The bytes that a row takes in a chunk, without its fields' payloads.
+pub(crate) fn fixed_len(schema: &Schema, layout: Layout) -> usize {
+    if layout == Layout::Spark { 4 + spark_header(schema.fields().len()) } else { schema.geometry().stride }
+}
+
+/// The bytes that one field's payloads take in `rows`.
+pub(crate) fn payloads_len(column: &Column, data_type: &DataType, layout: Layout, rows: Range<usize>) -> usize {
+    let at = |row| At { column, data_type, row };
+    match (layout, data_type.slot(), &column.values) {
+        (Layout::Compact, _, Values::Strings(strings)) => strings.joined(rows).len(),
+        (Layout::Compact, Slot::Variable, _) => rows.map(|row| at(row).compact_len()).sum(),
+        (Layout::Compact, ..) | (_, Slot::Fixed(_), _) => 0,
+        (Layout::Spark, ..) => rows.map(|row| encode::member_len(&at(row))).sum(),
     }
-    let variable = columns.iter().zip(schema.fields()).filter(|(_, field)| field.data_type().slot() == Slot::Variable);
-    let payloads = variable.map(|(column, field)| match &column.values {
-        Values::Strings(strings) => strings.joined(rows.clone()).len(),
-        _ => rows.clone().map(|row| At { column, data_type: field.data_type(), row }.compact_len()).sum(),
-    });
-    payloads.sum::<usize>() + rows.len() * schema.geometry().stride
 }
 
 /// # Panics

@@ -103,6 +103,7 @@ impl fmt::Display for Encoding {
             Self::Text => out.write_str("lz4"),
             Self::Tokens(_) => out.write_str("tokens"),
             Self::List(elements) => write!(out, "array<{elements}>"),
+            Self::Struct(fields) if fields.is_empty() => out.write_str("nulls"),
             Self::Struct(fields) => {
                 write!(out, "struct<{}>", fields.iter().map(Self::to_string).collect::<Vec<_>>().join(", "))
             }

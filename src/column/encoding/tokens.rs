@@ -117,7 +117,10 @@ impl Tokens {
         match rows {
             Some(rows) if rows.len() < len / 4 => self.decode_some(codes, scratch, rows, out, room)?,
             _ => {
+                let before = *room;
                 self.decode_all(codes, scratch, out, room)?;
+                // Only text is taken from the room, so forged empty tokens could be claimed without end.
+                require(count <= before - *room, "a token is empty")?;
                 rows.inspect(|rows| out.keep(first, rows));
             }
         }
@@ -165,5 +168,20 @@ impl Tokens {
             out.offsets.push(out.bytes.len() as u32);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tokens_that_give_no_text_are_refused() {
+        let (mut table, mut vector, mut room) = (Vec::new(), Vec::new(), 1 << 20);
+        write_strings(&[&[][..]].into_iter().collect(), &mut table);
+        write_lengths(&[0, 1000], &mut vector);
+        let (tokens, mut out) = (Tokens::read(&mut Cursor(&table), &mut room).unwrap(), Strings::default());
+        let outcome = tokens.decode(&mut Cursor(&vector), 1, None, &mut out, &mut Vec::new(), &mut room);
+        assert_eq!(outcome.unwrap_err().0, "a token is empty");
     }
 }

@@ -29,6 +29,16 @@ pub(crate) enum Domain {
 impl Domain {
     pub(crate) const DAYS: Self = Self::Instants(NANOS_IN_DAY);
 
+    pub(super) fn kind(self) -> &'static str {
+        match self {
+            Self::Bool => "booleans",
+            Self::Instants(_) => "dates or timestamps",
+            Self::Bytes => "strings",
+            Self::Unordered => "only nulls, or a type that can only be tested for null",
+            _ => "numbers",
+        }
+    }
+
     /// The keys of the values that equal `constant`, or `None` if it cannot be compared with them. If no value equals
     /// it, the range is empty and lies where it would.
     pub(super) fn keys_of(self, constant: &Constant) -> Option<Range<i128>> {

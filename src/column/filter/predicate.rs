@@ -127,7 +127,10 @@ fn bind(node: &Node, find: &dyn Fn(&ColumnRef) -> Result<(usize, Domain), RowErr
         Node::Leaf(reference, condition, negated) => {
             let (column, domain) = find(reference)?;
             let passing = passing(condition, *negated, domain).map_err(|with| {
-                RowError::unsupported(&reference.to_string(), format!("it cannot be compared with {with}"))
+                RowError::unsupported(
+                    &reference.to_string(),
+                    format!("it holds {}, and cannot be compared with {with}", domain.kind()),
+                )
             })?;
             let passes_null = *condition == Condition::IsNull && !negated;
             Ok(Tree::Leaf(Test { column, passing, passes_null }))

@@ -51,7 +51,13 @@ impl Storage {
         let table =
             (self.settings.memory_compression == Compression::Columns).then(|| victim.class().kind.table()).flatten();
         let with_digests = victim.class().level.uses_disk();
-        let packer = table.as_ref().map(|table| Packer { storage: self, table, rule: None, with_digests });
+        let packer = table.as_ref().map(|table| Packer {
+            storage: self,
+            table,
+            rule: None,
+            with_digests,
+            longest_group: usize::MAX,
+        });
         let (mut next, mut plain_bytes, mut packed_bytes) = (0, 0, 0);
         // The parts from the next on that have been found not to be worth packing by column.
         let mut declined = 0_usize;

@@ -26,6 +26,8 @@ pub(crate) struct Packer<'a> {
     /// What may be evicted for its memory. An eviction itself has `None`, and makes do with what is free.
     pub(crate) rule: Option<Rule<'a>>,
     pub(crate) with_digests: bool,
+    /// A longer group is packed again from fewer chunks.
+    pub(crate) longest_group: usize,
 }
 
 /// What became of the first chunks of those that a [`Packer`] was given.
@@ -76,6 +78,7 @@ impl Packer<'_> {
             let attempted = if is_noise { Err(Declined::Unsuitable) } else { attempt(count) };
             match attempted {
                 Ok((group, _)) if !is_small_enough(group.len(), count) => break None,
+                Ok((group, _)) if group.len() > self.longest_group && count > 1 => {}
                 Ok((group, _charge)) => {
                     if let Ok(mut buffer) = self.with_room(|| self.storage.budget.transit_buffer(group.len())) {
                         group.copy_to(&mut buffer);

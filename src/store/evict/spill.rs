@@ -228,7 +228,7 @@ impl Spill {
 }
 
 fn packer<'a>(storage: &'a Storage, table: &'a Table) -> Packer<'a> {
-    Packer { storage, table, rule: None, with_digests: true }
+    Packer { storage, table, rule: None, with_digests: true, longest_group: usize::MAX }
 }
 
 /// Repeats a write for the block `id` while deleting other blocks' files makes room for it in the quota.

@@ -109,9 +109,9 @@ impl OpenGroup {
         let (decoded, column) = (self.head.decoded_size(column.clone()), column.start);
         let _charge = self.open(at, table, (columns, 1), decoded, || at.storage.budget.transit_loan(decoded))?;
         self.load(at, unit, &[column], false)?;
-        let started = Instant::now();
-        let array = packed::page_to_array(schema, column, self.page(at, unit, column))?;
-        at.note_unpacked(self.head.pieces[piece].chunk_len, started);
+        let (started, chunk_len) = (Instant::now(), self.head.pieces[piece].chunk_len);
+        let array = packed::page_to_array(schema, column, self.page(at, unit, column), chunk_len)?;
+        at.note_unpacked(chunk_len, started);
         Ok((column, array))
     }
 }

@@ -41,6 +41,8 @@ pub(crate) struct Exporter<C: Codec, W> {
     /// The chunks that wait for that, each with the room for packing it, and the rows that they hold.
     staged: Vec<(Buffer, Loan)>,
     staged_rows: usize,
+    /// How many chunks should pack into one, going by the last group.
+    chunks_in_group: usize,
     written_items: u64,
 }
 
@@ -59,6 +61,7 @@ impl<C: Codec, W: Write> Exporter<C, W> {
             table,
             staged: Vec::new(),
             staged_rows: 0,
+            chunks_in_group: 5,
             written_items: 0,
         })
     }
@@ -93,7 +96,8 @@ impl<C: Codec, W: Write> Exporter<C, W> {
         let room = storage.with_room(rule, || storage.budget.cache_loan_keeping(len / 4 * 3, &buffer, 0)).ok();
         self.staged_rows += table.rows_in(&buffer);
         let bytes = len + self.staged.iter().map(|(chunk, _)| chunk.len()).sum::<usize>();
-        let is_full = room.is_none() || self.staged_rows >= GROUP_ROWS || bytes >= storage.group_bytes();
+        let most_bytes = storage.group_bytes().min((self.chunks_in_group - 1) * storage.budget.chunk);
+        let is_full = room.is_none() || self.staged_rows >= GROUP_ROWS || bytes >= most_bytes;
         let (buffer, _in_transit) = buffer.into_parts();
         self.staged.push((buffer, room.unwrap_or_default()));
         if is_full { self.write_staged() } else { Ok(()) }
@@ -104,7 +108,10 @@ impl<C: Codec, W: Write> Exporter<C, W> {
         self.staged_rows = 0;
         while let Some(table) = self.table.as_ref().filter(|_| !staged.is_empty()) {
             let (storage, id) = (&*self.storage, &self.chunker.id);
-            let packer = Packer { storage, table, rule: Some(storage.rule_for(id)), with_digests: false };
+            // An importer holds a whole group, so one should ask no more of it than a chunk does.
+            let longest_group = storage.budget.chunk;
+            let packer =
+                Packer { storage, table, rule: Some(storage.rule_for(id)), with_digests: false, longest_group };
             let chunks: Vec<&[u8]> = staged.iter().map(|chunk| &chunk[..]).collect();
             // SAFETY: there is a chunk, and the chunker wrote them all with the codec that the table is of.
             let run = unsafe { packer.pack(&chunks, self.written_items, false) };
@@ -112,6 +119,7 @@ impl<C: Codec, W: Write> Exporter<C, W> {
             match run.group {
                 Some((group, packing)) => {
                     self.written_items += run.items as u64;
+                    self.chunks_in_group = (packing.plain_len() / group.len()).max(1);
                     self.wire.write_chunk(&group, packing).map_err(|cause| failed(id, cause))
                 }
                 None => plain.try_for_each(|chunk| self.write_chunk(&chunk)),

@@ -265,7 +265,9 @@ impl State {
     ) -> Result<(usize, impl Sized + use<>), Fault> {
         let plan = &self.evaluator.plan;
         let (given, tested) = plan.decoded_size(&group.head);
-        let bytes = given + if table.has_row_items() { given / 2 } else { 0 } + tested.min(at.storage.budget.chunk / 2);
+        let chunk = at.storage.budget.chunk;
+        // An Arrow batch is the caller's memory from the start, however large the one that was stored.
+        let bytes = if table.has_row_items() { given + given / 2 } else { given.min(chunk) } + tested.min(chunk / 2);
         let charge = group
             .open(at, table, (&plan.needed, plan.needed.len()), bytes, || at.storage.budget.transit_loan(bytes))?;
         let encoding = |column| &group.column(column).encoding;

@@ -7,6 +7,7 @@ use arrow_schema::SchemaRef;
 
 use crate::codec::{Codec, Columnar};
 use crate::column::ColumnRef;
+use crate::store::group::GroupBytes;
 use crate::store::types::Error;
 
 use super::batches::Held;
@@ -70,6 +71,14 @@ impl State {
                 }
                 let mut last_done = (at.end - 1 - last as u64) / width;
                 if self.evaluator.plan.may_pass(&group.head) {
+                    // Pages that are too long to be held together are read one at a time.
+                    let pages =
+                        self.evaluator.plan.needed.iter().map(|&column| group.head.sections[column].longest_page);
+                    needs_arrays =
+                        matches!(at.bytes, GroupBytes::File(..)) && pages.sum::<usize>() > at.storage.budget.chunk;
+                    if needs_arrays {
+                        return Ok(());
+                    }
                     let (_, _charge) = self.enter(group, at, table)?;
                     let piece = group.piece_at(item(number, first));
                     let (unit, _) = group.head.pages_of(piece);

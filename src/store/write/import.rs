@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use crate::arena::Buffer;
 use crate::codec::Codec;
+use crate::codec::packed::Head;
 use crate::memory::InTransit;
-use crate::row::{Layout, table};
+use crate::row::table;
 use crate::store::block::{Holder, Pinned};
 use crate::store::evict::Storage;
 use crate::store::group::{GroupAt, GroupBytes, GroupReader};
@@ -16,13 +17,14 @@ use crate::store::types::{BlockId, Error};
 use super::target::Target;
 use super::wire::{Wire, invalid};
 
+/// About the most that decoding a piece of an exported group takes.
+const DECODING_BYTES: usize = 768 << 10;
+
 /// Reads an exported block, one validated chunk at a time.
 pub(crate) struct Importer<C, R> {
     storage: Arc<Storage>,
     id: BlockId,
     codec: C,
-    /// The layout that packed rows are decoded to.
-    layout: Layout,
     wire: Wire<R>,
     group: Option<Group>,
 }
@@ -46,14 +48,7 @@ impl<C: Codec, R: Read> Importer<C, R> {
                 requested: requested.to_string(),
             });
         }
-        Ok(Self {
-            storage: Arc::clone(target.storage),
-            id: id.clone(),
-            codec: target.codec.clone(),
-            wire,
-            group: None,
-            layout: target.layout,
-        })
+        Ok(Self { storage: Arc::clone(target.storage), id: id.clone(), codec: target.codec.clone(), wire, group: None })
     }
 
     /// It is not to be called again after an error or the end.
@@ -77,14 +72,22 @@ impl<C: Codec, R: Read> Importer<C, R> {
             if bytes > limit {
                 return Err(Error::ItemTooLarge { block: self.id.clone(), bytes, limit });
             }
-            let mut bytes = self.storage.read_buffer(&self.id, bytes)?;
             if !packing.is_group() {
+                let mut bytes = self.storage.read_buffer(&self.id, bytes)?;
                 packing.read_into(&mut bytes, |stored| self.wire.read_section(stored)).map_err(failed)?;
                 bytes.truncate(packing.plain_len());
                 return Ok(Some(bytes));
             }
+            // A group is let in only while there is room to decode it too. Otherwise several importers could each hold a
+            // group, and wait for the room that the others' take.
+            let (storage, budget) = (&self.storage, &self.storage.budget);
+            let spare = DECODING_BYTES.min((limit - bytes) / 4 * 3).min(3 * budget.chunk.max(bytes));
+            let both = || budget.transit_loan(spare).and_then(|_spare| budget.transit_buffer(bytes));
+            let mut bytes =
+                storage.allocate_blocking((&self.id, storage.rule_for(&self.id)), (bytes, false), both)?;
             self.wire.read_section(&mut bytes).map_err(failed)?;
-            self.group = Some(Group { bytes, reader: GroupReader::new(&self.codec, self.layout), next_piece: 0 });
+            let reader = GroupReader::new(&self.codec, Head::layout_from(&bytes));
+            self.group = Some(Group { bytes, reader, next_piece: 0 });
         }
         let Group { bytes, reader, next_piece } = self.group.as_mut().expect("one has been read");
         let at = GroupAt { storage: &self.storage, id: &self.id, bytes: GroupBytes::Memory(bytes), end: 0 };

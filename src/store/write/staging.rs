@@ -105,6 +105,7 @@ impl<C: Codec> Draft<C> {
             table: staging.table.as_ref().expect("only a table is staged"),
             rule: Some(self.rule(&self.chunker.id)),
             with_digests: self.level.uses_disk(),
+            longest_group: usize::MAX,
         };
         // SAFETY: there is a staged chunk, and this draft's codec wrote them all.
         let Run { chunks, items, group } =
