@@ -54,14 +54,14 @@ impl<'a> Cursor<'a> {
         self.varint().map(|zigzag| (zigzag >> 1) as i64 ^ -(zigzag as i64 & 1))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn count(&mut self, most: usize) -> Decoded<usize> {
         let count = self.varint()? as usize;
         require(count <= most, "a count is too large").map(|()| count)
     }
 
     /// Reads bytes that follow their length.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn sized(&mut self) -> Decoded<&'a [u8]> {
         let len = self.varint()?;
         self.take(len as usize)

@@ -40,7 +40,8 @@ mod x86 {
 
     use bytemuck::cast;
 
-    use crate::column::values::Stored;
+    use crate::column::values::{Stored, VECTOR};
+    use crate::prefetch;
 
     /// Proof that the processor has AVX2 and the bit instructions that came with it.
     #[derive(Clone, Copy)]
@@ -142,6 +143,15 @@ mod x86 {
             self.bytes.len().checked_sub(self.width / 2 + 16).map_or(0, |last_start| last_start / self.width + 1)
         }
 
+        /// Prefetches for the next vector what this `word` of 64 codes is to its own. A column's vectors lie end to end,
+        /// but a scan moves between columns too often for the processor to notice.
+        #[inline(always)]
+        fn prefetch_past(self, word: usize) {
+            let ahead = self.bytes.as_ptr().wrapping_add((word + VECTOR / 64) * 8 * self.width);
+            prefetch::for_reading(ahead);
+            prefetch::for_reading(ahead.wrapping_add(4 * self.width));
+        }
+
         /// # Safety
         /// `group` is less than [`groups`](Self::groups).
         #[inline]
@@ -210,6 +220,7 @@ mod x86 {
         let limit = _mm256_add_epi16(splat(0x8000), in_place(last - first));
         let words = (codes.bytes.len().saturating_sub(16) / (8 * width)).min(out.len());
         for (word, out) in out[..words].iter_mut().enumerate() {
+            codes.prefetch_past(word);
             // The halves are 16 codes apart, which is the order that packing two results puts right.
             let fails = |group: usize| {
                 // SAFETY: both groups are among the word's eight, and 16 bytes follow the last word.
@@ -234,6 +245,7 @@ mod x86 {
         let in_order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
         let words = (codes.groups() / 8).min(out.len());
         for (word, out) in out[..words].iter_mut().enumerate() {
+            codes.prefetch_past(word);
             let eight = |group: usize| {
                 // SAFETY: `group` is less than 8, and `word` is less than `codes.groups() / 8`.
                 let codes = unsafe { codes.load(word * 8 + group) };

@@ -107,6 +107,14 @@ fn implementation(record: &Record<'_>, view: &Ident, generics: &Generics) -> Tok
     // Evaluating the depth makes two structs that contain each other a compile error.
     let depth_check =
         record.generics.params.is_empty().then(|| quote!(const _: usize = <#name as ::offheap::Record>::DEPTH;));
+    let mut schema = quote!(#private::schema_of([#(<#types as ::offheap::Record>::field(#labels)),*]));
+    // Each scan asks for the schema. A static would be shared by all the types that a generic struct stands for.
+    if record.generics.params.is_empty() {
+        schema = quote! {
+            static __OFFHEAP_SCHEMA: ::std::sync::OnceLock<::offheap::row::Schema> = ::std::sync::OnceLock::new();
+            ::core::clone::Clone::clone(__OFFHEAP_SCHEMA.get_or_init(|| #schema))
+        };
+    }
     quote! {
         #depth_check
 
@@ -135,7 +143,7 @@ fn implementation(record: &Record<'_>, view: &Ident, generics: &Generics) -> Tok
             }
 
             fn schema() -> ::offheap::row::Schema {
-                #private::schema_of([#(<#types as ::offheap::Record>::field(#labels)),*])
+                #schema
             }
 
             fn data_type() -> ::offheap::row::DataType {

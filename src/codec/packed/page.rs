@@ -6,7 +6,7 @@ use crate::column::Column;
 use crate::column::cursor::{Cursor, Decoded, require};
 use crate::column::encoding::{Decoder, Encoding, Vector};
 use crate::column::values::vectors;
-use crate::prefetch::{self, CACHE_LINE};
+use crate::prefetch;
 
 use super::head::Head;
 
@@ -40,6 +40,7 @@ impl OpenColumn {
     }
 
     /// Where in the group the pages lie that it has for `units`.
+    #[inline]
     pub(crate) fn span(&self, units: Range<usize>) -> Range<usize> {
         let start_of = |unit: usize| self.starts[unit.saturating_sub(self.first_unit).min(self.starts.len() - 1)];
         start_of(units.start) as usize..start_of(units.end) as usize
@@ -62,14 +63,20 @@ impl<'a> Page<'a> {
     #[inline(always)]
     pub(crate) fn vector(self, start: usize, len: usize) -> Decoded<Vector<'a>> {
         let mut input = Cursor(&self.bytes[start..]);
-        let stored = input.count(input.0.len())?;
-        // A column's vectors lie end to end, but a scan moves between columns too often for the processor to notice.
-        let next = input.0.get(stored..).unwrap_or_default();
-        next[..next.len().min(stored + CACHE_LINE).min(4096)]
-            .iter()
-            .step_by(CACHE_LINE)
-            .for_each(|byte| prefetch::for_reading(byte));
+        input.varint()?;
         Ok(Vector { encoding: self.encoding, bytes: input.0, len })
+    }
+
+    /// Prefetches where some `rows` of that vector lie if its values are all of one width, and the next vector's start.
+    #[inline(always)]
+    pub(crate) fn prefetch(self, start: usize, len: usize, rows: &[u16]) -> Decoded<()> {
+        let stored = Cursor(&self.bytes[start..]).sized()?;
+        let (first, bits) =
+            (stored.as_ptr(), ((8 * stored.len()) as u32).checked_div(len as u32).unwrap_or(0) as usize);
+        let header = stored.len() - bits * len / 8;
+        rows.iter().for_each(|&row| prefetch::for_reading(first.wrapping_add(header + usize::from(row) * bits / 8)));
+        prefetch::for_reading(stored.as_ptr_range().end);
+        Ok(())
     }
 
     /// Where the vector ends that starts at byte `start`.

@@ -25,8 +25,7 @@ pub(crate) struct Evaluator {
     /// For each test, the codes that pass it in the current group.
     passing: Vec<Option<Cuts<i128>>>,
     decoder: Decoder,
-    /// The rows of a vector that are chosen.
-    listed: Vec<u16>,
+    waiting: Waiting,
     /// For each column of the table, where in its page the current vector starts.
     starts: Vec<usize>,
 }
@@ -40,7 +39,7 @@ impl Evaluator {
             tested: plan.predicate.tests.iter().map(|test| plan.shape(test.column)).collect(),
             passing: Vec::new(),
             decoder: Decoder::default(),
-            listed: Vec::new(),
+            waiting: Waiting { starts: vec![0; plan.output.len()], ..Waiting::default() },
             starts: vec![0; plan.table.width()],
             plan,
         }
@@ -60,20 +59,20 @@ impl Evaluator {
 
     /// Adds those of `rows` of a plain chunk that pass.
     pub(crate) fn add_rows(&mut self, chunk: &[u8], layout: Layout, rows: Range<usize>) {
-        let Self { plan, batch, tested, listed, .. } = self;
+        let Self { plan, batch, tested, waiting: Waiting { rows: listed, .. }, .. } = self;
         #[cfg_attr(not(feature = "arrow"), expect(irrefutable_let_patterns))]
         let Table::Rows(schema, _) = &plan.table else { unreachable!("the chunk is of rows") };
         for rows in vectors(rows) {
             let mut extract = |field: usize, chosen: Option<&Mask>, out: &mut Column| match chosen {
                 None => append_field(chunk, layout, schema, field, rows.clone(), out),
                 Some(chosen) => {
-                    vectorized!(chosen.list(rows.len(), listed));
+                    let count = vectorized!(chosen.list(rows.len(), listed).len());
                     append_field(
                         chunk,
                         layout,
                         schema,
                         field,
-                        listed.iter().map(|&row| rows.start + usize::from(row)),
+                        listed[..count].iter().map(|&row| rows.start + usize::from(row)),
                         out,
                     );
                 }
@@ -104,46 +103,83 @@ impl Evaluator {
         self.passing = self.plan.predicate.tests.iter().map(|test| encoding(test.column).passing_codes(test)).collect();
     }
 
-    /// Adds the rows of a unit that pass, but not its first `skipped`. `page` gives each needed column's page.
+    /// Adds the rows of a unit that pass, but not its first `skipped`. `page` gives a unit's page of a needed column.
+    /// The last rows may be left for [`finish`](Self::finish), which has to be called while their pages can be had.
     #[inline]
-    pub(crate) fn add_unit<'a>(&mut self, len: usize, skipped: usize, page: impl Fn(usize) -> Page<'a>) -> Decoded<()> {
-        let Self { plan, batch, codes, tested, passing, decoder, listed, starts } = self;
+    pub(crate) fn add_unit<'a>(
+        &mut self,
+        (unit, len): (usize, usize),
+        skipped: usize,
+        page: &impl Fn(usize, usize) -> Page<'a>,
+    ) -> Decoded<()> {
         for rows in vectors(0..len) {
+            let Self { plan, tested, passing, decoder, starts, .. } = self;
             for &column in &plan.needed {
-                starts[column] = if rows.start == 0 { 0 } else { page(column).end_of_vector(starts[column])? };
+                starts[column] = if rows.start == 0 { 0 } else { page(unit, column).end_of_vector(starts[column])? };
             }
-            let vector_of = |column: usize, decoder: &mut Decoder| {
-                let page = page(column);
-                decoder.room = page.decoded_size;
-                page.vector(starts[column], rows.len())
-            };
             let mut chosen = Mask::first(rows.len());
             if skipped > rows.start {
                 chosen.merge(&Mask::first(rows.len().min(skipped - rows.start)), |chosen, skipped| chosen & !skipped);
             }
             plan.predicate.narrow(&mut chosen, &mut |number, chosen| {
                 let test = &plan.predicate.tests[number];
-                let vector = vector_of(test.column, decoder)?;
+                let page = page(unit, test.column);
+                decoder.room = page.decoded_size;
+                let vector = page.vector(starts[test.column], rows.len())?;
                 decoder.narrow(vector, test, passing[number].as_ref(), chosen, &mut tested[number])
             })?;
-            let count @ 1.. = vectorized!(chosen.count()) else { continue };
-            batch.len += count;
-            let chosen = (count < rows.len()).then(|| {
-                vectorized!(chosen.list(rows.len(), listed));
-                listed.as_slice()
-            });
-            for ((&column, out), codes) in plan.output.iter().zip(&mut batch.columns).zip(codes.iter_mut()) {
-                let vector = vector_of(column, decoder)?;
-                match codes {
-                    Some(codes) => decoder.decode_codes(vector, chosen, codes)?,
-                    None if plan.predicate.tests.is_empty() && out.is_empty() => {
-                        out.reserve(len, decoder.room);
-                        decoder.decode(vector, chosen, out)?;
-                    }
-                    None => decoder.decode(vector, chosen, out)?,
-                }
+            self.finish(page)?;
+            let Self { plan, starts, waiting, .. } = self;
+            let passes_all = chosen.0[0] == u64::MAX && chosen.count() == rows.len();
+            let count =
+                if passes_all { rows.len() } else { vectorized!(chosen.list(rows.len(), &mut waiting.rows).len()) };
+            (waiting.unit, waiting.len, waiting.count) = (unit, rows.len(), count);
+            waiting.starts.iter_mut().zip(&plan.output).for_each(|(start, &column)| *start = starts[column]);
+            if count > rows.len() / 16 {
+                self.finish(page)?;
+                continue;
+            }
+            for &column in &plan.output {
+                page(unit, column).prefetch(starts[column], rows.len(), &waiting.rows[..count])?;
             }
         }
         Ok(())
     }
+
+    /// Decodes the rows that have passed and are waiting.
+    #[inline]
+    pub(crate) fn finish<'a>(&mut self, page: &impl Fn(usize, usize) -> Page<'a>) -> Decoded<()> {
+        let Self { plan, batch, codes, decoder, waiting, .. } = self;
+        let count @ 1.. = std::mem::take(&mut waiting.count) else { return Ok(()) };
+        let rows = (count < waiting.len).then(|| &waiting.rows[..count]);
+        batch.len += count;
+        for (index, &column) in plan.output.iter().enumerate() {
+            let (page, out) = (page(waiting.unit, column), &mut batch.columns[index]);
+            let vector = page.vector(waiting.starts[index], waiting.len)?;
+            decoder.room = page.decoded_size;
+            match &mut codes[index] {
+                Some(codes) => decoder.decode_codes(vector, rows, codes)?,
+                None if plan.predicate.tests.is_empty() && out.is_empty() => {
+                    out.reserve(page.rows, decoder.room);
+                    decoder.decode(vector, rows, out)?;
+                }
+                None => decoder.decode(vector, rows, out)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The rows of one vector that have passed. If they are few, each is a miss of the processor's cache, so they are
+/// prefetched, and decoded only after the next vector has been filtered.
+#[derive(Default)]
+struct Waiting {
+    unit: usize,
+    /// How many rows the vector has, and how many of them wait.
+    len: usize,
+    count: usize,
+    /// It starts with those rows, unless they are all.
+    rows: Vec<u16>,
+    /// For each output column, where in its page the vector starts.
+    starts: Vec<usize>,
 }

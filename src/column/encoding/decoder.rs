@@ -34,7 +34,14 @@ pub(crate) struct Decoder {
 
 impl Decoder {
     /// Appends the values of `rows` to `out`, or all of them. The rows ascend, and lie within the vector.
+    #[inline]
     pub(crate) fn decode(&mut self, vector: Vector<'_>, rows: Option<&[u16]>, out: &mut Column) -> Decoded<()> {
+        if let (Encoding::Ints, Values::Numbers(numbers), Some(chosen)) = (vector.encoding, &mut out.values, rows)
+            && let Some(ints) = Ints::of_simple_vector(vector.bytes, vector.len)
+        {
+            out.len += chosen.len();
+            return with_numbers!(numbers, values => ints.append(rows, values));
+        }
         self.append(vector.encoding, &mut Cursor(vector.bytes), vector.len, rows, out)
     }
 
@@ -138,8 +145,27 @@ impl Decoder {
 
     /// Unchooses the rows that fail `test`. `codes` is what [`Encoding::passing_codes`] gave for it, and `spare` is any
     /// column of the vector's type, for values that have to be decoded to be tested.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn narrow(
+        &mut self,
+        vector: Vector<'_>,
+        test: &Test,
+        codes: Option<&Cuts<i128>>,
+        rows: &mut Mask,
+        spare: &mut Column,
+    ) -> Decoded<()> {
+        if let (Encoding::Ints, Passing::Keys(set), _)
+        | (Encoding::NumberDictionary(_) | Encoding::StringDictionary(_), _, Some(set)) =
+            (vector.encoding, &test.passing, codes)
+            && let Some(ints) = Ints::of_simple_vector(vector.bytes, vector.len)
+        {
+            return ints.narrow(set, rows, &mut self.keys);
+        }
+        self.narrow_any(vector, test, codes, rows, spare)
+    }
+
+    #[inline(never)]
+    fn narrow_any(
         &mut self,
         vector: Vector<'_>,
         test: &Test,
@@ -163,10 +189,10 @@ impl Decoder {
                 Ints::read(input, len)?.narrow(set, rows, &mut self.keys)?;
             }
             _ => {
-                let mut listed = Vec::new();
-                rows.list(len, &mut listed);
+                let mut room = Vec::new();
+                let listed = rows.list(len, &mut room);
                 spare.clear();
-                self.decode(vector, (listed.len() < len).then_some(&listed), spare)?;
+                self.decode(vector, (listed.len() < len).then_some(listed), spare)?;
                 test.apply_to_chosen(spare, rows);
             }
         }

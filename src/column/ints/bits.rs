@@ -79,9 +79,17 @@ impl<'a> Bits<'a> {
         u64::from_le_bytes(word) >> (bit % 8) & greatest_code(self.width)
     }
 
+    /// Appends `value(code)` for each of `rows`, which ascend.
     #[inline(always)]
-    pub(crate) fn prefetch(self, index: usize) {
-        crate::prefetch::for_reading(self.bytes.as_ptr().wrapping_add(index * self.width / 8));
+    pub(crate) fn gather<T>(self, rows: &[u16], value: impl Fn(u64) -> T + Copy, out: &mut Vec<T>) {
+        let (Self { bytes, width }, mask) = (self, greatest_code(self.width));
+        if rows.last().is_some_and(|&last| usize::from(last) * width / 8 + 8 > bytes.len()) {
+            return out.extend(rows.iter().map(|&row| value(self.get(row.into()))));
+        }
+        out.extend(rows.iter().map(move |&row| {
+            let bit = usize::from(row) * width;
+            value(u64::from_le_bytes(bytemuck::pod_read_unaligned(&bytes[bit / 8..bit / 8 + 8])) >> (bit % 8) & mask)
+        }));
     }
 
     /// Appends the values whose keys are `base + step * code`, for the first `count` codes.
@@ -99,7 +107,7 @@ impl<'a> Bits<'a> {
     }
 
     /// Unchooses those of the first `count` rows whose codes are not in `first..=last`, or are if `outside`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn narrow(self, count: usize, (first, last): (u64, u64), outside: bool, rows: &mut Mask) {
         let words = &mut rows.0[..count.div_ceil(64)];
         #[cfg(target_arch = "x86_64")]
@@ -107,6 +115,13 @@ impl<'a> Bits<'a> {
             Avx2::detect().map_or(0, |avx2| avx2.narrow((self.bytes, self.width), (first, last), outside, words));
         #[cfg(not(target_arch = "x86_64"))]
         let done = 0;
+        if done < words.len() {
+            self.narrow_portably(count, (first, last), outside, words, done);
+        }
+    }
+
+    #[inline(never)]
+    fn narrow_portably(self, count: usize, (first, last): (u64, u64), outside: bool, words: &mut [u64], done: usize) {
         for (index, word) in words.iter_mut().enumerate().skip(done) {
             let passes = |bit: usize| (self.get(index * 64 + bit).wrapping_sub(first) <= last - first) != outside;
             *word &= (0..64.min(count - index * 64)).fold(0, |word, bit| word | u64::from(passes(bit)) << bit);

@@ -206,44 +206,51 @@ impl<'a> Frame<'a> {
     }
 
     /// Appends the values of `rows`.
+    #[inline(always)]
     pub(super) fn gather<T: Stored>(&self, rows: &[u16], out: &mut Vec<T>) {
-        let (Self { base, step, codes, .. }, first) = (*self, out.len());
-        // Each row is likely to miss the cache. A loop this short has many more misses under way than the next one.
-        rows.iter().for_each(|&row| codes.prefetch(row.into()));
-        out.resize(first + rows.len(), T::default());
-        let value = move |row: u16| T::from_key(base.wrapping_add_unsigned(codes.get(row.into()).wrapping_mul(step)));
-        vectorized!(for (slot, &row) in out[first..].iter_mut().zip(rows) {
-            *slot = value(row);
-        });
+        let Self { base, step, codes, .. } = *self;
+        codes.gather(rows, move |code| T::from_key(base.wrapping_add_unsigned(code.wrapping_mul(step))), out);
     }
 
     /// Unchooses the rows whose values are not in the set, by comparing codes. Returns false, and does nothing, if the
     /// set has so many ranges here that decoding is quicker.
     #[inline(always)]
     pub(super) fn narrow(&self, set: &Cuts<i128>, rows: &mut Mask) -> bool {
+        match (&set.points[..], self.outliers) {
+            (range @ ([_] | [_, _]), None) => match self.codes_of(range) {
+                Some(codes) => self.codes.narrow(self.len, codes, set.starts_inside, rows),
+                None if set.starts_inside => {}
+                None => *rows = Mask::NONE,
+            },
+            _ => return self.narrow_by_each_range(set, rows),
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn narrow_by_each_range(&self, set: &Cuts<i128>, rows: &mut Mask) -> bool {
         let (base, top) = (i128::from(self.base), greatest_code(self.codes.width));
         let (inside, points) = set.within(&base, &(base + i128::from(top.saturating_mul(self.step))));
-        let first_code = |point: i128| match self.step {
-            1 => (point - base) as u64,
-            step => ((point - base) as u64).div_ceil(step),
-        };
-        let codes_of = |range: &[i128]| {
-            let (first, last) = (first_code(range[0]), range.get(1).map_or(top, |&end| first_code(end) - 1));
-            (first <= last).then_some((first, last))
-        };
-        if let (1..=2, None) = (points.len(), self.outliers)
-            && let Some(codes) = codes_of(points)
-        {
-            self.codes.narrow(self.len, codes, inside, rows);
-        } else if points.len() <= 32 {
-            let mut passed = Mask::ALL;
-            points
-                .chunks(2)
-                .filter_map(codes_of)
-                .for_each(|codes| self.codes.narrow(self.len, codes, true, &mut passed));
-            self.each_outlier(|position, value| passed.set(position, set.has(value) == inside));
-            rows.merge(&passed, |rows, passed| rows & if inside { passed } else { !passed });
+        if points.len() > 32 {
+            return false;
         }
-        points.len() <= 32
+        let (mut in_none, ranges) = (Mask::ALL, points.chunks(2).filter_map(|range| self.codes_of(range)));
+        ranges.for_each(|codes| self.codes.narrow(self.len, codes, true, &mut in_none));
+        self.each_outlier(|position, value| in_none.set(position, set.has(value) == inside));
+        rows.merge(&in_none, |rows, in_none| rows & if inside { in_none } else { !in_none });
+        true
+    }
+
+    /// The first and the last code of the values from `range[0]` up to `range[1]`, or without end. `None` if there are
+    /// none.
+    #[inline(always)]
+    fn codes_of(&self, range: &[i128]) -> Option<(u64, u64)> {
+        let above_base = |point: i128| point.saturating_sub(self.base.into());
+        let start = u64::try_from(above_base(range[0]).max(0)).ok()?;
+        let last = range.get(1).map_or(i128::MAX, |&end| above_base(end).saturating_sub(1));
+        let last = u64::try_from(last.min(u64::MAX.into())).ok()?;
+        let (first, last) = if self.step == 1 { (start, last) } else { (start.div_ceil(self.step), last / self.step) };
+        let last = last.min(greatest_code(self.codes.width));
+        (first <= last).then_some((first, last))
     }
 }

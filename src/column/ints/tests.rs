@@ -50,9 +50,7 @@ fn the_vector_and_the_portable_code_write_the_same_bytes_and_read_the_values_bac
             assert!(input.0.is_empty());
             ints.decode(None, &mut out).unwrap();
             assert_eq!(out, values);
-            let mut listed = Vec::new();
-            rows.list(values.len(), &mut listed);
-            ints.decode(Some(&listed), &mut out).unwrap();
+            ints.decode(Some(rows.list(values.len(), &mut Vec::new())), &mut out).unwrap();
             assert!(out.iter().eq(values.iter().enumerate().filter(|(row, _)| rows.has(*row)).map(|(_, value)| value)));
             let mut chosen = rows.clone();
             ints.narrow(&set, &mut chosen, &mut out).unwrap();

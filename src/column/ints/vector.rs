@@ -129,6 +129,14 @@ impl<'a> Ints<'a> {
         input.0.first() == Some(&0) && input.byte().is_ok()
     }
 
+    /// The values of a vector that has no nulls and is one plain frame, which most are. It is quicker than
+    /// [`read`](Self::read) for having fewer cases.
+    #[inline(always)]
+    pub(crate) fn of_simple_vector(bytes: &'a [u8], len: usize) -> Option<Self> {
+        let frame = Frame::read(&mut Cursor(bytes.strip_prefix(&[0, FRAMED])?), len).ok()?;
+        Some(Self { len, runs: None, first: None, frame })
+    }
+
     #[inline(always)]
     fn is_plain_frame(&self) -> bool {
         self.runs.is_none() && self.first.is_none()
@@ -141,7 +149,7 @@ impl<'a> Ints<'a> {
     }
 
     /// Appends the values that the integers of `rows`, or all of them, are the keys of.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn append<T: Stored>(&self, rows: Option<&[u16]>, out: &mut Vec<T>) -> Decoded<()> {
         let Some(rows) = rows else { return self.append_all(out) };
         let (first, frame) = (out.len(), &self.frame);

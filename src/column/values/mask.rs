@@ -28,9 +28,11 @@ impl Mask {
     pub(crate) const NONE: Self = Self([0; WORDS]);
     pub(crate) const ALL: Self = Self([u64::MAX; WORDS]);
 
+    #[inline]
     pub(crate) fn first(count: usize) -> Self {
-        let mut mask = Self::NONE;
-        mask.0[..count / 64].fill(u64::MAX);
+        const ONES_THEN_ZEROS: [[u64; WORDS]; 2] = [Mask::ALL.0, Mask::NONE.0];
+        let words = ONES_THEN_ZEROS.as_flattened()[WORDS - count / 64..].first_chunk();
+        let mut mask = Self(*words.expect("there are twice as many"));
         if !count.is_multiple_of(64) {
             mask.0[count / 64] = (1 << (count % 64)) - 1;
         }
@@ -52,8 +54,9 @@ impl Mask {
         self.0.iter().map(|word| word.count_ones() as usize).sum()
     }
 
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.iter().fold(0, |any, word| any | word) == 0
+        self.0.as_chunks::<4>().0.iter().all(|[a, b, c, d]| a | b | c | d == 0)
     }
 
     #[inline(always)]
@@ -82,13 +85,13 @@ impl Mask {
         }
     }
 
-    /// Replaces the contents of `rows` with the chosen rows, all of which are below `len`.
+    /// The chosen rows, all of which are below `len`. They are written at the start of `rows`.
     #[inline(always)]
-    pub(crate) fn list(&self, len: usize, rows: &mut Vec<u16>) {
+    pub(crate) fn list<'a>(&self, len: usize, rows: &'a mut Vec<u16>) -> &'a [u16] {
         // Rows are written four at a time, whether or not the word has as many. Few words then need a second turn, so
         // the loop's end is seldom mispredicted.
         let words = &self.0[..len.div_ceil(64)];
-        rows.resize(words.iter().map(|word| word.count_ones() as usize).sum::<usize>() + 4, 0);
+        rows.resize(rows.len().max(len + 4), 0);
         let (slots, mut next) = (rows.as_mut_slice(), 0);
         for (index, mut word) in words.iter().copied().enumerate() {
             let end = next + word.count_ones() as usize;
@@ -104,7 +107,7 @@ impl Mask {
             }
             next = end;
         }
-        rows.truncate(next);
+        &rows[..next]
     }
 
     /// The bits of `rows`, moved together.

@@ -132,12 +132,19 @@ impl OpenGroup {
     }
 
     /// Makes the pages of `columns` for `unit` ready for [`page`](Self::page). From a file it reads those of all open
-    /// columns and of later units too, as far as they fit and the group is sure to be used for them.
+    /// columns and of later units too, as far as they fit and the group is sure to be used for them. Returns the
+    /// first unit that is not ready.
     #[inline]
-    pub(crate) fn load(&mut self, at: GroupAt<'_>, unit: usize, columns: &[usize], goes_on: bool) -> Result<(), Fault> {
-        let GroupBytes::File(_, read) = at.bytes else { return Ok(()) };
+    pub(crate) fn load(
+        &mut self,
+        at: GroupAt<'_>,
+        unit: usize,
+        columns: &[usize],
+        goes_on: bool,
+    ) -> Result<usize, Fault> {
+        let GroupBytes::File(_, read) = at.bytes else { return Ok(self.head.units.len()) };
         if self.window.units.contains(&unit) && columns.iter().all(|&column| self.window.starts[column].is_some()) {
-            return Ok(());
+            return Ok(self.window.units.end);
         }
         let open: Vec<_> = (0..self.columns.len()).filter(|&column| self.columns[column].is_some()).collect();
         let fits = |end: &usize| {
@@ -155,7 +162,7 @@ impl OpenGroup {
             read(span, &mut window.bytes).map_err(Fault::File)?;
         }
         window.units = unit..end;
-        Ok(())
+        Ok(end)
     }
 
     /// # Panics

@@ -242,15 +242,22 @@ impl State {
         }
         let (given, _charge) = self.enter(group, at, table)?;
         let (started, mut plain_bytes) = (Instant::now(), 0);
-        for unit in units {
-            group.load(at, unit, &self.evaluator.plan.needed, true)?;
-            let len = group.head.units[unit];
-            let skipped = position.saturating_sub(group.progress(unit).end - len as u64) as usize;
-            self.evaluator.add_unit(len, skipped, |column| group.page(at, unit, column))?;
-            (*last, plain_bytes) = (Some(unit), plain_bytes + group.head.pieces[unit].chunk_len);
-            if self.evaluator.batch.len() >= ENOUGH_ROWS || self.evaluator.batch_size() > given / 2 {
-                break;
+        let (mut next, mut is_enough) = (units.start, false);
+        let skipped = (position - group.first_item) as usize + group.head.units[next] - group.head.pieces[next].end;
+        while next < units.end && !is_enough {
+            let loaded = group.load(at, next, &self.evaluator.plan.needed, true)?;
+            let (evaluator, page) = (&mut self.evaluator, |unit, column| group.page(at, unit, column));
+            while next < loaded && !is_enough {
+                evaluator.add_unit(
+                    (next, group.head.units[next]),
+                    if next == units.start { skipped } else { 0 },
+                    &page,
+                )?;
+                (plain_bytes, next) = (plain_bytes + group.head.pieces[next].chunk_len, next + 1);
+                is_enough = evaluator.batch.len() >= ENOUGH_ROWS || evaluator.batch_size() > given / 2;
             }
+            evaluator.finish(&page)?;
+            *last = Some(next - 1);
         }
         at.note_unpacked(plain_bytes, started);
         Ok(())

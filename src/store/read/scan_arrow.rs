@@ -84,7 +84,9 @@ impl State {
                     let (unit, _) = group.head.pages_of(piece);
                     group.load(at, unit, &self.evaluator.plan.needed, false)?;
                     let started = Instant::now();
-                    self.evaluator.add_unit(group.head.units[unit], 0, |column| group.page(at, unit, column))?;
+                    let page = |unit, column| group.page(at, unit, column);
+                    self.evaluator.add_unit((unit, group.head.units[unit]), 0, &page)?;
+                    self.evaluator.finish(&page)?;
                     let pieces =
                         self.evaluator.plan.needed.iter().map(|column| &group.head.pieces[piece + column - first]);
                     at.note_unpacked(pieces.map(|piece| piece.chunk_len).sum(), started);

@@ -83,8 +83,7 @@ impl<C: Codec, R: Read> Importer<C, R> {
             let (storage, budget) = (&self.storage, &self.storage.budget);
             let spare = DECODING_BYTES.min((limit - bytes) / 4 * 3).min(3 * budget.chunk.max(bytes));
             let both = || budget.transit_loan(spare).and_then(|_spare| budget.transit_buffer(bytes));
-            let mut bytes =
-                storage.allocate_blocking((&self.id, storage.rule_for(&self.id)), (bytes, false), both)?;
+            let mut bytes = storage.allocate_blocking((&self.id, storage.rule_for(&self.id)), (bytes, false), both)?;
             self.wire.read_section(&mut bytes).map_err(failed)?;
             let reader = GroupReader::new(&self.codec, Head::layout_from(&bytes));
             self.group = Some(Group { bytes, reader, next_piece: 0 });
