@@ -10,6 +10,11 @@ use offheap::{
 use crate::support::*;
 use crate::tables::{run_forgeries, run_scans};
 
+#[cfg(target_os = "linux")]
+#[path = "../../crates/cli/src/tpch.rs"]
+#[expect(dead_code)]
+mod tpch;
+
 const SER: StorageLevel = StorageLevel::MEMORY_ONLY_SER;
 
 fn seeds(count: u16) -> impl Iterator<Item = [u8; 2]> {
@@ -129,12 +134,32 @@ fn a_scan_that_does_not_suit_the_table_is_refused_by_name() {
 }
 
 #[cfg(target_os = "linux")]
+fn bytes_read() -> u64 {
+    let counts = std::fs::read_to_string("/proc/thread-self/io").unwrap();
+    counts.lines().find_map(|line| line.strip_prefix("rchar: ")).unwrap().parse().unwrap()
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn q6_reads_under_a_third_of_lineitem_from_disk() {
+    let store = packing_files(1024 * MIB);
+    let _ = store.put(id(), StorageLevel::DISK_ONLY, Origin::Irreplaceable, tpch::line_items(0.01, 0, 1)).unwrap();
+    let in_1994 = col("l_shipdate").between(8766, 9130);
+    let filter = in_1994.and(col("l_discount").between(0.05, 0.07)).and(col("l_quantity").lt(24));
+    let (before, reader, mut revenue) = (bytes_read(), store.get::<tpch::LineItem>(&id()).unwrap().unwrap(), 0);
+    let mut scan = reader.scan(["l_extendedprice", "l_discount"], &filter).unwrap();
+    while let Some(batch) = scan.next_batch().unwrap() {
+        let [prices, discounts] = [0, 1].map(|column| batch.columns()[column].values::<i64>().unwrap());
+        revenue += prices.iter().zip(discounts).map(|(price, discount)| price * discount).sum::<i64>();
+    }
+    let share = (bytes_read() - before) as f64 / store.stats().disk_bytes as f64;
+    println!("share {share:.3}");
+    assert!(revenue == 11_930_532_253 && share < 1.0 / 3.0, "{revenue} from {share} of the bytes");
+}
+
+#[cfg(target_os = "linux")]
 #[test]
 fn a_scan_reads_from_disk_only_its_columns_and_the_groups_that_may_pass() {
-    let bytes_read = || {
-        let counts = std::fs::read_to_string("/proc/thread-self/io").unwrap();
-        counts.lines().find_map(|line| line.strip_prefix("rchar: ")).unwrap().parse::<u64>().unwrap()
-    };
     let store = packing_files(32 * MIB);
     let _ = store.put(id(), StorageLevel::DISK_ONLY, Origin::Irreplaceable, sales(150_000)).unwrap();
     let share_read = |filter: Filter, expected: Vec<i64>| {

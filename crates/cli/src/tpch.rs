@@ -1,4 +1,4 @@
-//! TPC-H's lineitem table as records. The library's benchmarks include this file too.
+//! TPC-H's lineitem table as records. The library's benchmarks and tests include this file too.
 
 use std::sync::LazyLock;
 

@@ -221,7 +221,7 @@ impl Column {
         }
         let word = |index: usize| u128::from(self.nulls.get(rows.start / 64 + index).copied().unwrap_or(0));
         let mut nulls = Mask::first(rows.len());
-        for (index, bits) in nulls.0.iter_mut().enumerate() {
+        for (index, bits) in nulls.0[..rows.len().div_ceil(64)].iter_mut().enumerate() {
             *bits &= ((word(index) | word(index + 1) << 64) >> (rows.start % 64)) as u64;
         }
         nulls
