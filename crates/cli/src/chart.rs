@@ -53,7 +53,7 @@ pub fn svg(
     let names = measured.iter().map(|(level, _)| level.to_string());
     let names: Vec<_> = names.chain(file_bytes_a_row.map(|_| "the file itself".to_owned())).collect();
 
-    let (width, height) = (LEFT + PANEL * panels.len().max(3) as f64, TOP + ROW * names.len() as f64 + 12.0);
+    let (width, height) = (LEFT + PANEL * panels.len().max(3) as f64 + 20.0, TOP + ROW * names.len() as f64 + 12.0);
     let mut svg = format!(
         r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" role="img"
  font-family="system-ui, sans-serif" font-size="13" fill="#1d232a">
