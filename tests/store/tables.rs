@@ -313,7 +313,7 @@ impl Table {
                 let list: Vec<_> = (0..choices.among(&[1, 1, 3, 40])).map(|_| self.constant(choices, index)).collect();
                 let test = |cell: &Cell| {
                     let equals = list.iter().map(|constant| cell.compare(constant).map(Ordering::is_eq));
-                    equals.fold(Some(false), |left, right| join(true, left, right))
+                    equals.reduce(|left, right| join(true, left, right)).expect("the list is not empty")
                 };
                 (column.is_in(list.iter().map(|constant| constant.literal(data_type))), each(&test))
             }

@@ -117,12 +117,16 @@ fn pack_columns(
             decoded_size: pages.iter().map(|rows| values.size(rows.clone())).max().unwrap_or(0),
             bounds: encoder.bounds(),
         });
-        if let Table::Rows(schema, layout) = table {
-            let data_type = schema.fields()[column].data_type();
-            let add = |(piece, rows): (&mut Piece, &Range<usize>)| {
-                piece.chunk_len += payloads_len(&values, data_type, *layout, rows.clone());
-            };
-            head.pieces.iter_mut().zip(&pages).for_each(add);
+        match table {
+            Table::Rows(schema, layout) => {
+                let data_type = schema.fields()[column].data_type();
+                let add = |(piece, rows): (&mut Piece, &Range<usize>)| {
+                    piece.chunk_len += payloads_len(&values, data_type, *layout, rows.clone());
+                };
+                head.pieces.iter_mut().zip(&pages).for_each(add);
+            }
+            #[cfg(feature = "arrow")]
+            Table::Arrow(_) => {}
         }
         if limits.with_digests {
             add_digests(&mut head, table, column, &values, &pages);

@@ -26,7 +26,7 @@ impl Decimals {
 
     /// The power of ten that suits these keys of floats best, if any suits most of them.
     pub(super) fn find(numbers: &Numbers, keys: &[i64]) -> Option<Self> {
-        let sample: Vec<_> = keys.iter().copied().step_by(keys.len() / 64 | 1).collect();
+        let sample: Vec<_> = keys.iter().copied().step_by((keys.len() / 64) | 1).collect();
         let mut best: Option<(usize, Self)> = None;
         for decimals in (0..).map_while(|exponent| Self::new(numbers, exponent)) {
             let misses = sample.iter().filter(|&&key| decimals.key(decimals.digits(key)) != key).count();

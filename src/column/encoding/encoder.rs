@@ -190,7 +190,7 @@ fn for_numbers<'a>(column: &'a Column, numbers: &'a Numbers, allowance: &Allowan
     }
     let mut best = Candidate::new(column, Method::Ints(numbers), vec![tag::INTS], 0);
     if matches!(numbers, Numbers::F32(_) | Numbers::F64(_)) {
-        let present = (0..column.len).step_by(column.len / VECTOR | 1).filter(|&row| !column.is_null(row));
+        let present = (0..column.len).step_by((column.len / VECTOR) | 1).filter(|&row| !column.is_null(row));
         let sample: Vec<_> = with_numbers!(numbers, values => present.map(|row| values[row].key()).collect());
         if let Some(decimals) = Decimals::find(numbers, &sample) {
             let table = vec![tag::DECIMALS, decimals.exponent];

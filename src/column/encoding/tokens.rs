@@ -82,7 +82,7 @@ impl Tokenizer {
 /// Whether a sample of the bytes is about as varied as encrypted, compressed or Base64 data.
 fn looks_random(bytes: &[u8]) -> bool {
     let mut counts = [0_u32; 256];
-    bytes.iter().step_by(bytes.len() / 2048 | 1).for_each(|&byte| counts[usize::from(byte)] += 1);
+    bytes.iter().step_by((bytes.len() / 2048) | 1).for_each(|&byte| counts[usize::from(byte)] += 1);
     let total = f64::from(counts.iter().sum::<u32>());
     let shares = counts.into_iter().filter(|&count| count > 0).map(|count| f64::from(count) / total);
     shares.map(|share| -share * share.log2()).sum::<f64>() > 5.8

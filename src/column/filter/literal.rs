@@ -43,9 +43,12 @@ macro_rules! literals {
 
 literals! {
     bool => |value| Constant::Bool(value);
-    i8, i16, i32, i64, i128, u8, u16, u32, u64 => |value| Constant::Exact(value.into(), 0);
-    f32, f64 => |value| Constant::Float(value.into());
-    &str, String, &[u8], Vec<u8> => |value| Constant::Bytes(value.into());
+    i8, i16, i32, i64, u8, u16, u32, u64 => |value| Constant::Exact(value.into(), 0);
+    i128 => |value| Constant::Exact(value, 0);
+    f32 => |value| Constant::Float(value.into());
+    f64 => |value| Constant::Float(value);
+    &str, String, &[u8] => |value| Constant::Bytes(value.into());
+    Vec<u8> => |value| Constant::Bytes(value);
     Date => |value| Constant::Instant(i128::from(value.0) * NANOS_IN_DAY);
     Timestamp => |value| Constant::Instant(i128::from(value.0) * 1000);
 }

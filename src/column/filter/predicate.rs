@@ -54,12 +54,11 @@ pub(crate) enum Extremes {
     Unknown,
 }
 
+/// Gives a column's position and how its values compare.
+type FindColumn<'a> = &'a dyn Fn(&ColumnRef) -> Result<(usize, Domain), RowError>;
+
 impl Predicate {
-    /// `find` gives a column's position and how its values compare.
-    pub(crate) fn bind(
-        filter: &Filter,
-        find: &dyn Fn(&ColumnRef) -> Result<(usize, Domain), RowError>,
-    ) -> Result<Self, RowError> {
+    pub(crate) fn bind(filter: &Filter, find: FindColumn<'_>) -> Result<Self, RowError> {
         fn number(tree: Tree<Test>, tests: &mut Vec<Test>) -> Tree<usize> {
             match tree {
                 Tree::Leaf(test) => {
@@ -119,7 +118,7 @@ impl Tree<usize> {
     }
 }
 
-fn bind(node: &Node, find: &dyn Fn(&ColumnRef) -> Result<(usize, Domain), RowError>) -> Result<Tree<Test>, RowError> {
+fn bind(node: &Node, find: FindColumn<'_>) -> Result<Tree<Test>, RowError> {
     match node {
         Node::TooDeep => {
             Err(RowError::Filter { reason: format!("AND and OR alternate more than {MAX_DEPTH} levels deep") })
