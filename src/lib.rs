@@ -27,6 +27,7 @@
 //! | --- | --- |
 //! | `store` (default) | everything but [`row`] and [`arena`] |
 //! | `arrow` | Arrow record batches: in blocks as they are, or converted to rows and back |
+//! | `bytes` | pinned byte strings as `bytes::Bytes` |
 //! | `object-store` | checkpoints in S3 and other object stores |
 //! | `metrics` | counters for the `metrics` facade |
 //! | `tracing` | events for `tracing` |
@@ -67,8 +68,8 @@ pub use row::Record;
 #[cfg(feature = "store")]
 pub use store::{
     Advice, BlockEvent, BlockId, BlockManager, BlockStatus, Blocks, BoxError, Builder, Costs, DatasetId, DatasetReport,
-    Error, Eviction, Lookup, Origin, Pinned, Placement, Reader, Reason, Report, Reservation, Resized, Scan, Scratch,
-    Stats, StorageLevel, Stored, TaskMemory, Waiter, WeakBlockManager, Writer,
+    Error, Eviction, Lookup, Origin, Pinned, Placement, Reader, Reason, Recovery, Report, Reservation, Resized, Scan,
+    Scratch, Stats, StorageLevel, Stored, TaskMemory, Waiter, WeakBlockManager, Writer,
 };
 
 /// What `#[derive(Record)]` expands to. It may change in any release.

@@ -22,7 +22,7 @@ const LIBRARY_ORDER: &[&str] = &[
     "levels",
 ];
 const STORE_ORDER: &[&str] =
-    &["types", "policy", "block", "flight", "catalog", "evict", "group", "write", "read", "report", "api"];
+    &["types", "policy", "block", "flight", "catalog", "evict", "restart", "group", "write", "read", "report", "api"];
 
 /// Folders of mutually recursive public types. Each counts as one file in the search for cycles.
 const RECURSIVE_TYPES: &[&str] = &[

@@ -5,6 +5,8 @@ use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use crate::disk::check_file_size;
+
 use super::target::{Target, Upload};
 
 pub(super) struct Directory(PathBuf);
@@ -33,14 +35,14 @@ impl Target for Directory {
         let create = || create_folder(&self.folder_of(key)).and_then(|()| File::create(self.0.join(key)));
         // A concurrent `clean_up` may remove the folder while it is still empty.
         let file = create().or_else(|error| if error.kind() == ErrorKind::NotFound { create() } else { Err(error) })?;
-        Ok(Box::new(BufWriter::new(file)))
+        Ok(Box::new(BufWriter::new(LimitedFile { file, len: 0 })))
     }
 
     fn commit(&self, key: &str, temporary: &str, bytes: &[u8]) -> io::Result<()> {
         // The marker is opened, not created: if `clean_up` has deleted it, this commit must fail.
-        let mut file = File::options().write(true).open(self.0.join(temporary))?;
-        file.write_all(bytes)?;
-        file.sync_all()?;
+        let mut marker = LimitedFile { file: File::options().write(true).open(self.0.join(temporary))?, len: 0 };
+        marker.write_all(bytes)?;
+        marker.file.sync_all()?;
         sync_folder(&self.folder_of(key))?;
         // The process that created the checkpoint's folder may have died before syncing its parent.
         sync_folder(&self.0)?;
@@ -71,9 +73,26 @@ impl Target for Directory {
     }
 }
 
-impl Upload for BufWriter<File> {
+/// A file whose writes fail at the process's limit on file sizes, where the kernel would kill the process.
+struct LimitedFile {
+    file: File,
+    len: u64,
+}
+
+impl Write for LimitedFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        check_file_size(self.len + bytes.len() as u64)?;
+        self.file.write(bytes).inspect(|&written| self.len += written as u64)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+impl Upload for BufWriter<LimitedFile> {
     fn finish(self: Box<Self>) -> io::Result<()> {
-        self.into_inner()?.sync_all()
+        self.into_inner()?.file.sync_all()
     }
 }
 

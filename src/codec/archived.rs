@@ -21,7 +21,7 @@ use rkyv::{Archive, Serialize};
 use crate::row::layout::read_u32;
 use crate::row::sealed::Sealed;
 use crate::row::table::{self, ChunkBuilder, Format, HEADER, Shape, SpaceNeeded};
-use crate::row::{Layout, MAX_ROW_BYTES, validate};
+use crate::row::{Layout, MAX_ROW_BYTES, Schema, validate};
 
 use super::objects::NoObject;
 use super::{Codec, Contents, Encode, ItemError};
@@ -52,7 +52,10 @@ const MAX_POINTER_DEPTH: Option<NonZeroUsize> = NonZeroUsize::new(512);
 /// assert_eq!(chunk.get(0).expect("it has a page").links[0], "/home");
 /// # Ok::<(), offheap::BoxError>(())
 /// ```
-pub struct Rkyv<T>(PhantomData<fn(T) -> T>);
+pub struct Rkyv<T> {
+    version: Option<u64>,
+    _item: PhantomData<fn(T) -> T>,
+}
 
 /// Any type that derives rkyv's `Archive` and `Serialize`.
 pub trait Archivable:
@@ -71,9 +74,16 @@ impl<T> Archivable for T where
 }
 
 impl<T: Archivable> Rkyv<T> {
-    /// Creates the codec, which has no settings.
+    /// Creates a codec whose blocks do not outlive the process.
     pub fn new() -> Self {
-        Self(PhantomData)
+        Self { version: None, _item: PhantomData }
+    }
+
+    /// Creates a codec whose blocks outlive the process in a [persistent folder](crate::Builder::persistent_disk).
+    /// The store sees only the name and size of `T`, so raise `version` whenever its fields change. Blocks that an
+    /// earlier process wrote under another version are [`Error::WrongType`](crate::Error::WrongType).
+    pub fn versioned(version: u64) -> Self {
+        Self { version: Some(version), _item: PhantomData }
     }
 }
 
@@ -85,7 +95,7 @@ impl<T: Archivable> Default for Rkyv<T> {
 
 impl<T> Clone for Rkyv<T> {
     fn clone(&self) -> Self {
-        Self(PhantomData)
+        Self { version: self.version, _item: PhantomData }
     }
 }
 
@@ -108,11 +118,15 @@ impl<T: Archivable<Archived: Sync>> Codec for Rkyv<T> {
 
     /// Any crate in a build can change rkyv's format through features. So the description includes a sample
     /// archive, which differs between formats.
-    fn contents(&self) -> Contents {
+    fn contents_with(_: Option<&Schema>) -> Contents {
         let sample = rkyv::to_bytes::<BoxedError>(&(1_u8, 2_u32, 3_usize)).expect("numbers can be archived");
         let sample: String = sample.iter().map(|byte| format!("{byte:02x}")).collect();
         let (name, size, align) = (std::any::type_name::<T>(), size_of::<T::Archived>(), align_of::<T::Archived>());
         Contents::Rkyv(format!("{name} (size {size}, alignment {align}, format {sample})"))
+    }
+
+    fn version(&self) -> Option<u64> {
+        self.version
     }
 
     fn validate(&self, chunk: &mut [u8]) -> Result<Layout, String> {

@@ -3,7 +3,7 @@
 
 use crate::row::sealed::Sealed;
 use crate::row::table::{self, ChunkBuilder, Format, Shape, SpaceNeeded};
-use crate::row::{Layout, validate};
+use crate::row::{Layout, Schema, validate};
 
 use super::objects::NoObject;
 use super::{Codec, Contents, Encode, ItemError};
@@ -35,7 +35,7 @@ impl Codec for Bytes {
         Shape::of_payloads(Format::Bytes)
     }
 
-    fn contents(&self) -> Contents {
+    fn contents_with(_: Option<&Schema>) -> Contents {
         Contents::Bytes
     }
 

@@ -1,8 +1,6 @@
 //! The traits between the store and its codecs.
 #![allow(unsafe_code)]
 
-use std::any::TypeId;
-use std::borrow::Cow;
 use std::fmt;
 
 use crate::row::sealed::Sealed;
@@ -10,7 +8,7 @@ use crate::row::table::{ChunkBuilder, Shape, SpaceNeeded};
 use crate::row::{Layout, RowError, Schema};
 
 use super::objects::Object;
-use super::packed::{Table, TableSource};
+use super::packed::TableSource;
 
 /// A kind of item that blocks hold. The [module](super) lists them.
 pub trait Codec: Sealed + Clone + Send + Sync + 'static {
@@ -35,7 +33,20 @@ pub trait Codec: Sealed + Clone + Send + Sync + 'static {
     fn shape(&self, layout: Layout) -> Shape;
 
     #[doc(hidden)]
-    fn contents(&self) -> Contents;
+    fn contents(&self) -> Contents {
+        Self::contents_with(self.schema())
+    }
+
+    /// The contents of a codec of this type whose [`schema`](Codec::schema) is this.
+    #[doc(hidden)]
+    fn contents_with(schema: Option<&Schema>) -> Contents;
+
+    /// `None` if its contents do not say enough about its items for them to outlive the process.
+    #[doc(hidden)]
+    #[inline]
+    fn version(&self) -> Option<u64> {
+        Some(0)
+    }
 
     /// Checks outside bytes, which are 16-byte aligned, so that they can be read as if this codec
     /// had written them in the layout returned.
@@ -108,12 +119,34 @@ pub enum ItemError {
 }
 
 /// What a codec's items are, in terms that another process can compare.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub enum Contents {
     Rows(Schema),
     Bytes,
     Rkyv(String),
     Arrow(String),
+}
+
+impl Contents {
+    /// Its code and its text in stored formats.
+    pub(crate) fn to_parts(&self) -> (u8, String) {
+        match self {
+            Self::Rows(schema) => (1, schema.to_string()),
+            Self::Bytes => (2, String::new()),
+            Self::Rkyv(fingerprint) => (3, fingerprint.clone()),
+            Self::Arrow(schema) => (4, schema.clone()),
+        }
+    }
+
+    pub(crate) fn from_parts(code: u8, text: String) -> Result<Self, String> {
+        match code {
+            1 => text.parse().map(Self::Rows).map_err(|error| format!("its schema: {error}")),
+            2 => Ok(Self::Bytes),
+            3 => Ok(Self::Rkyv(text)),
+            4 => Ok(Self::Arrow(text)),
+            _ => Err("it holds an unknown kind of item".to_owned()),
+        }
+    }
 }
 
 impl fmt::Display for Contents {
@@ -124,60 +157,5 @@ impl fmt::Display for Contents {
             Self::Rkyv(fingerprint) => write!(f, "rkyv values of {fingerprint}"),
             Self::Arrow(schema) => write!(f, "Arrow columns of ({schema})"),
         }
-    }
-}
-
-/// What a block was written as. Unchecked reads are sound because it must equal the reader's codec.
-#[derive(Clone)]
-pub(crate) struct Kind<'a> {
-    codec: TypeId,
-    schema: Option<Cow<'a, Schema>>,
-    table: TableSource<'a>,
-    pub(crate) layout: Layout,
-    name: fn() -> &'static str,
-}
-
-impl<'a> Kind<'a> {
-    #[inline]
-    pub(crate) fn of<C: Codec>(codec: &'a C, layout: Layout) -> Self {
-        let schema = codec.schema().map(Cow::Borrowed);
-        Self { codec: TypeId::of::<C>(), name: std::any::type_name::<C>, schema, table: codec.table_source(), layout }
-    }
-
-    #[inline]
-    pub(crate) fn schema(&self) -> Option<&Schema> {
-        self.schema.as_deref()
-    }
-
-    /// `None` if the items are not a table.
-    pub(crate) fn table(&self) -> Option<Table> {
-        self.table.table(self.layout)
-    }
-
-    /// A copy that owns `schema`, which equals its own.
-    pub(crate) fn holding(&self, schema: Option<Schema>) -> Kind<'static> {
-        assert!(schema.as_ref() == self.schema());
-        let table = self.table.holding(schema.clone());
-        Kind { codec: self.codec, table, schema: schema.map(Cow::Owned), layout: self.layout, name: self.name }
-    }
-
-    #[inline]
-    pub(crate) fn is_read_by<C: Codec>(&self, codec: &C) -> bool {
-        self.codec == TypeId::of::<C>() && self.schema() == codec.schema()
-    }
-
-    #[inline]
-    pub(crate) fn equals(&self, other: &Kind<'_>) -> bool {
-        self.codec == other.codec && self.layout == other.layout && self.schema() == other.schema()
-    }
-}
-
-impl fmt::Display for Kind<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // From `offheap::codec::records::Records<app::Order>`, only the last name and its arguments.
-        let name = (self.name)();
-        let path_len = name.split('<').next().and_then(|path| path.rfind(':')).map_or(0, |colon| colon + 1);
-        f.write_str(&name[path_len..])?;
-        self.schema.iter().try_for_each(|schema| write!(f, "({schema})"))
     }
 }

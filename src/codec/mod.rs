@@ -16,6 +16,7 @@ mod bytes;
 mod columns;
 mod contract;
 mod digest;
+mod kind;
 pub(crate) mod objects;
 pub(crate) mod packed;
 mod records;
@@ -27,7 +28,8 @@ pub use bytes::Bytes;
 #[cfg(feature = "arrow")]
 pub use columns::{ArrowColumn, ArrowColumnView, ArrowColumns};
 pub use contract::{Codec, Columnar, Input};
-pub(crate) use contract::{Contents, Encode, ItemError, Kind};
+pub(crate) use contract::{Contents, Encode, ItemError};
 pub(crate) use digest::Digest;
+pub(crate) use kind::{Kind, KindId};
 pub use records::Records;
 pub use rows::Rows;

@@ -72,7 +72,7 @@ impl<T: Record> Codec for Records<T> {
         TableSource::Record(T::schema)
     }
 
-    fn contents(&self) -> Contents {
+    fn contents_with(_: Option<&crate::row::Schema>) -> Contents {
         Contents::Rows(T::schema())
     }
 

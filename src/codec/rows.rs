@@ -59,8 +59,8 @@ impl Codec for Rows {
         TableSource::Rows(Cow::Borrowed(&self.0))
     }
 
-    fn contents(&self) -> Contents {
-        Contents::Rows(self.0.clone())
+    fn contents_with(schema: Option<&Schema>) -> Contents {
+        Contents::Rows(schema.expect("rows have a schema").clone())
     }
 
     fn validate(&self, chunk: &mut [u8]) -> Result<Layout, String> {

@@ -21,7 +21,7 @@ const COLLECTION_BATCH: usize = 4096;
 /// Nothing runs until an action does. Steps that are not persisted are fused, and stream. A
 /// persisted partition that the store has dropped is computed again from its nearest stored or
 /// checkpointed ancestor. Clones are the same dataset, and its blocks go when neither a clone nor a
-/// descendant is left.
+/// descendant is left, unless it is [versioned](Dataset::versioned).
 ///
 /// ```
 /// use offheap::{BlockManager, Dataset, StorageLevel};
@@ -120,6 +120,29 @@ impl<T: Record> Dataset<T> {
         self
     }
 
+    /// [Names](Dataset::named) the dataset, and gives it an id that is the same in every process. Its blocks then
+    /// outlive its handles, until [`unpersist`](Dataset::unpersist), and in a
+    /// [persistent folder](crate::Builder::persistent_disk) its process too. Once it is persisted, a dataset with the
+    /// same name, version and number of partitions finds them.
+    ///
+    /// The store cannot see the code or the input, so change `version` whenever either does.
+    ///
+    /// # Errors
+    /// It is persisted, or has a version already.
+    pub fn versioned(self, name: &str, version: &str) -> Result<Self, Error> {
+        let (header, mut settings) = (self.header(), self.header().settings());
+        if settings.level.is_some()
+            || header.versioned_id.set(DatasetId::versioned(name, version, header.partitions)).is_err()
+        {
+            drop(settings);
+            let reason = format!("{} can be given a version only once, and before it is persisted", header.describe());
+            return Err(Error::Setting { reason });
+        }
+        settings.name = Some(name.to_owned());
+        drop(settings);
+        Ok(self)
+    }
+
     /// Declares that computing a partition twice may give other items, as a random sample or a queue
     /// does. Call it before building on the dataset or running an action.
     ///
@@ -145,9 +168,10 @@ impl<T: Record> Dataset<T> {
         self.header().settings().name.clone()
     }
 
-    /// The id of its blocks, for [`BlockManager::dataset_status`]. No other dataset has it.
+    /// The id of its blocks, for [`BlockManager::dataset_status`]. No other dataset has it, unless that has the same
+    /// [name and version](Dataset::versioned).
     pub fn id(&self) -> &DatasetId {
-        &self.header().id
+        self.header().id()
     }
 
     /// The number of partitions.

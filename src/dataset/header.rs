@@ -1,6 +1,6 @@
 //! A dataset's identity and settings: the part of a graph node that does not depend on the item type.
 
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError};
 
 use crate::{BlockManager, DatasetId, StorageLevel};
 
@@ -10,7 +10,9 @@ use super::shortcut::Barrier;
 
 pub(super) struct Header {
     pub(super) store: BlockManager,
-    pub(super) id: DatasetId,
+    own_id: DatasetId,
+    /// It takes the place of the other, in a dataset that has been given a version.
+    pub(super) versioned_id: OnceLock<DatasetId>,
     pub(super) partitions: u32,
     /// The length of the longest chain of ancestors that the dataset was built on.
     pub(super) depth: usize,
@@ -50,7 +52,19 @@ impl Settings {
 impl Header {
     pub(super) fn new(store: &BlockManager, partitions: u32, depth: usize, has_non_repeatable_input: bool) -> Self {
         let settings = Mutex::new(Settings { has_non_repeatable_input, ..Settings::default() });
-        Self { store: store.clone(), id: DatasetId::unique(), partitions, depth, enrolled: Once::new(), settings }
+        Self {
+            store: store.clone(),
+            own_id: DatasetId::unique(),
+            versioned_id: OnceLock::new(),
+            partitions,
+            depth,
+            enrolled: Once::new(),
+            settings,
+        }
+    }
+
+    pub(super) fn id(&self) -> &DatasetId {
+        self.versioned_id.get().unwrap_or(&self.own_id)
     }
 
     pub(super) fn settings(&self) -> MutexGuard<'_, Settings> {
@@ -59,6 +73,6 @@ impl Header {
 
     /// The dataset as errors name it.
     pub(super) fn describe(&self) -> String {
-        self.settings().name.as_ref().map_or_else(|| self.id.to_string(), |name| format!("{} {name:?}", self.id))
+        self.settings().name.as_ref().map_or_else(|| self.id().to_string(), |name| format!("{} {name:?}", self.id()))
     }
 }

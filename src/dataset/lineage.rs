@@ -30,7 +30,7 @@ impl<T: Record> Dataset<T> {
             let (header, links) = (node.header(), node.links());
             text += &"  ".repeat(indent - usize::from(starts_branch));
             text += &format!("{}{}: {}", if starts_branch { "+ " } else { "" }, links.label, header.describe());
-            if !seen.insert(header.id.clone()) {
+            if !seen.insert(header.id().clone()) {
                 text += ", as above\n";
                 continue;
             }
@@ -50,7 +50,7 @@ impl<T: Record> Dataset<T> {
 
 fn storage(header: &Header) -> String {
     let Some(level) = header.settings().level.as_deref().copied() else { return String::new() };
-    let blocks = header.store.dataset_status(&header.id);
+    let blocks = header.store.dataset_status(header.id());
     let (cached, on_disk) =
         (blocks.len(), blocks.iter().filter(|(_, status)| status.placement == Placement::Disk).count());
     let percent = 100 * cached / (header.partitions as usize).max(1);

@@ -107,7 +107,7 @@ impl<T: Record> Node<T> {
         let mut settings = self.header.settings();
         (settings.history.is_non_repeatable, settings.has_non_repeatable_input) = (false, false);
         drop(settings);
-        self.header.store.make_recomputable(&self.header.id);
+        self.header.store.make_recomputable(self.header.id());
     }
 
     pub(super) fn shortcut(&self) -> Option<Shortcut<Self>> {
@@ -145,7 +145,7 @@ impl<T: Record> Node<T> {
             Some(level) => self.read(partition, level)?.scan_by(plan),
             None => {
                 let source = Box::new(self.compute(partition, false)?);
-                Scan::of_source(Records::new(), self.header.id.partition(partition), source, plan)
+                Scan::of_source(Records::new(), self.header.id().partition(partition), source, plan)
             }
         })
     }
@@ -155,7 +155,7 @@ impl<T: Record> Node<T> {
     }
 
     fn read(self: &Arc<Self>, partition: u32, level: &Arc<StorageLevel>) -> Result<Reader<'static, Records<T>>, Error> {
-        let (blocks, id) = (self.header.store.blocks(Records::new()), self.header.id.partition(partition));
+        let (blocks, id) = (self.header.store.blocks(Records::new()), self.header.id().partition(partition));
         if let Some(hit) = blocks.get_in_memory(&id) {
             return Ok(hit);
         }
@@ -169,14 +169,14 @@ impl<T: Record> Node<T> {
             Ok(cursor) => Ok(Box::new(cursor) as _),
             Err(error) => Err(Fault::Producer(error.into())),
         };
-        let recipe = Recipe { level: **level, origin, patience, producer: Box::new(produce) };
+        let recipe = Recipe { origin, patience, ..Recipe::new(**level, Box::new(produce)) };
         let read = || blocks.compute_if_missing(&id, recipe);
         let will_fill_once = must_compute_once && !self.header.store.is_stored_or_claimed(&id);
         let reader = if will_fill_once { nesting::isolate_fill(read) } else { read() };
         // A checkpoint during the read made the stored blocks recomputable, but missed this one if it was still
         // being filled.
         if is_non_repeatable && !self.header.settings().history.is_non_repeatable {
-            self.header.store.make_recomputable(&self.header.id);
+            self.header.store.make_recomputable(self.header.id());
         }
         // An unpersist between reading the level and claiming the block missed this block, so remove it here.
         if !self.header.settings().level.as_ref().is_some_and(|current| current == level) {
@@ -211,7 +211,7 @@ impl<T: Record> Node<T> {
             return Err(Error::NotRecomputable { dataset: self.header.describe(), partition });
         }
         let note_failure = move |node: &Self| node.header.settings().runs.fail(partition, repeat_started.is_some());
-        let opened = self.step().open_partition(&self.header.id, partition);
+        let opened = self.step().open_partition(self.header.id(), partition);
         let mut cursor = opened.inspect_err(|_| note_failure(self))?;
         if let Some(started) = repeat_started {
             cursor = self.timed(cursor, started);
@@ -262,7 +262,7 @@ fn fill_ancestors(mut next: Option<(Arc<dyn AnyNode>, u32)>) -> Result<(), Error
     while let Some((parent, input)) = next {
         let header = parent.header();
         if header.settings().level.is_some() {
-            if header.store.status(&header.id.partition(input)).is_some() {
+            if header.store.status(&header.id().partition(input)).is_some() {
                 break;
             }
             missing.push((Arc::clone(&parent), input));
@@ -301,12 +301,12 @@ impl<T: Record> AnyNode for Node<T> {
 
 impl<T: Record> Lineage for Node<T> {
     fn facts(&self) -> LineageFacts {
-        let mut parents: Vec<_> = self.links().parents.iter().map(|parent| parent.header().id.clone()).collect();
+        let mut parents: Vec<_> = self.links().parents.iter().map(|parent| parent.header().id().clone()).collect();
         // A shortcut's target is read directly, so this dataset's recomputes explain the target's, as they do a parent's.
-        parents.extend(self.shortcut().and_then(|shortcut| shortcut.target()).map(|target| target.header.id.clone()));
+        parents.extend(self.shortcut().and_then(|shortcut| shortcut.target()).map(|target| target.header.id().clone()));
         let settings = self.header.settings();
         LineageFacts {
-            id: self.header.id.clone(),
+            id: self.header.id().clone(),
             name: settings.name.clone(),
             partitions: self.header.partitions,
             level: settings.level.as_deref().copied(),
@@ -321,8 +321,9 @@ impl<T: Record> Lineage for Node<T> {
 
 impl<T: Record> Drop for Node<T> {
     fn drop(&mut self) {
-        if self.header.settings().level.is_some() {
-            self.header.store.remove_dataset(&self.header.id);
+        // A dataset with a version can be built again, and then finds its blocks.
+        if self.header.settings().level.is_some() && !self.header.id().persists() {
+            self.header.store.remove_dataset(self.header.id());
         }
         let step = self.step.get_mut().unwrap_or_else(PoisonError::into_inner).take();
         with_stack(|| drop(step));

@@ -2,7 +2,12 @@
 
 use std::{fmt, io};
 
+use crate::column::cursor::{Cursor, Decoded, Put, require};
+use crate::row::table::MAX_CHUNK_BYTES;
+
 const ZSTD_LEVEL: i32 = 1;
+/// In the order of their codes in a frame, from 1.
+const PACKED: [Compression; 3] = [Compression::Lz4, Compression::Zstd, Compression::Columns];
 
 /// How chunks are compressed. It prints as `none`, `lz4`, `zstd` or `columns`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -101,7 +106,7 @@ impl Compression {
 }
 
 /// Compresses a chunk a piece at a time. The stored form of several pieces is each piece, compressed or as it
-/// was, and then the stored length of each in 4 bytes. It stays in this process, and is never exported.
+/// was, and then the stored length of each in 4 bytes. It is never exported.
 struct Pieces {
     packing: Packing,
     lengths: Vec<u8>,
@@ -148,14 +153,22 @@ impl Packing {
         Self { compression, piece_log: 0, is_incompressible: false, plain_len: plain_len as u32 }
     }
 
-    pub(super) fn to_word(self) -> u64 {
-        u64::from(self.plain_len) | u64::from(self.piece_log) << 32 | (self.compression as u64) << 40
+    /// It must not be plain.
+    pub(super) fn write(self, out: &mut Vec<u8>) {
+        let code = PACKED.iter().position(|&known| known == self.compression).expect("it is not plain");
+        out.push(self.piece_log << 2 | (code as u8 + 1));
+        out.put_varint(self.plain_len.into());
     }
 
-    pub(super) fn from_word(word: u64) -> Self {
-        let compression =
-            [Compression::None, Compression::Lz4, Compression::Zstd, Compression::Columns][(word >> 40) as usize];
-        Self { piece_log: (word >> 32) as u8, ..Self::whole(compression, word as u32 as usize) }
+    pub(super) fn read(input: &mut Cursor<'_>) -> Decoded<Self> {
+        let (first, plain_len) = (input.byte()?, input.count(MAX_CHUNK_BYTES)?);
+        let (code, piece_log) = (usize::from(first & 3), first >> 2);
+        require(code > 0 && piece_log < 32, "there is no such compression")?;
+        Ok(Self { piece_log, ..Self::whole(PACKED[code - 1], plain_len) })
+    }
+
+    pub(crate) fn is_in_pieces(self) -> bool {
+        self.piece_log > 0
     }
 
     pub(crate) fn is_plain(self) -> bool {

@@ -8,6 +8,7 @@
 //! | `flight` | one filler for each missing block, and its waiters |
 //! | `catalog` | the index and the queues, and their locks |
 //! | `evict` | making room |
+//! | `restart` | closing a store, and opening one on a persistent folder |
 //! | `write` | from items to a stored block |
 //! | `read` | from an id to items |
 //! | `report` | the storage report |
@@ -22,6 +23,7 @@ mod group;
 mod policy;
 mod read;
 mod report;
+mod restart;
 mod types;
 mod write;
 
@@ -36,6 +38,7 @@ pub(crate) use read::{ColumnInGroup, plan_for};
 pub use read::{Reader, Scan};
 pub use report::{Advice, DatasetReport, Report};
 pub(crate) use report::{Lineage, LineageFacts};
+pub use restart::Recovery;
 pub use types::{
     BlockEvent, BlockId, BlockStatus, BoxError, DatasetId, Error, Eviction, Origin, Placement, Reason, Stats,
     StorageLevel, Stored,

@@ -136,7 +136,7 @@ fn the_arena_cap_leaves_the_rest_to_objects() {
 #[test]
 fn when_bookkeeping_fills_the_budget_the_oldest_files_go_under_plain_lru() {
     let store = Fixture::with(BlockManager::builder().memory(MIB / 4).eviction(offheap::Eviction::Lru), u64::MAX);
-    for number in 0..1000 {
+    for number in 0..4000 {
         assert!(
             store
                 .blocks(Bytes)
@@ -148,7 +148,7 @@ fn when_bookkeeping_fills_the_budget_the_oldest_files_go_under_plain_lru() {
         store.assert_within_budget();
     }
     assert_eq!(
-        (store.placement(BlockId::rdd(0, 0)), store.placement(BlockId::rdd(0, 900))),
+        (store.placement(BlockId::rdd(0, 0)), store.placement(BlockId::rdd(0, 3600))),
         (None, Some(Placement::Disk))
     );
 }

@@ -41,7 +41,10 @@ fn after_a_kill_the_next_store_clears_the_leftovers_and_nothing_else() {
     victim.kill().unwrap();
     victim.wait().unwrap();
     let leftovers: Vec<_> = files_under(folder.path()).into_iter().filter(|file| !others.contains(file)).collect();
-    assert!(leftovers.len() > 4, "a store that was alive lost its files");
+    assert!(
+        leftovers.iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() > 400_000,
+        "a store that was alive lost its files"
+    );
     assert!(leftovers.iter().all(|file| file.metadata().unwrap().permissions().mode() & 0o077 == 0));
 
     let next = store_in(folder.path());

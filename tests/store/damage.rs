@@ -17,7 +17,7 @@ const DAMAGE: [fn(&Path); 4] = [
     |path| flip(path, 0),
     |path| flip(path, 7),
     |path| std::fs::write(path, "short").unwrap(),
-    |path| std::fs::remove_file(path).unwrap(),
+    |path| std::fs::write(path, "").unwrap(),
 ];
 
 #[test]
@@ -78,16 +78,16 @@ fn without_a_producer_damage_is_a_miss_or_an_error_and_never_wrong_items() {
 }
 
 #[test]
-fn another_blocks_file_is_damage() {
+fn another_blocks_bytes_are_damage() {
     let store = Fixture::new(MIB);
     for number in 0..2 {
         let _ = store
             .put(BlockId::rdd(0, number), StorageLevel::DISK_ONLY, Origin::Irreplaceable, [item(number.into())])
             .unwrap();
     }
-    let mut files = store.files();
-    files.sort();
-    std::fs::copy(&files[1], &files[0]).unwrap();
+    let mut bytes = std::fs::read(&store.files()[0]).unwrap();
+    bytes.copy_within(store.status(&BlockId::rdd(0, 0)).unwrap().disk_bytes as usize.., 0);
+    std::fs::write(&store.files()[0], bytes).unwrap();
     assert!(matches!(numbers(store.read(BlockId::rdd(0, 0))), Err(Error::Damaged { .. })));
 }
 
@@ -108,12 +108,15 @@ fn the_store_goes_on_after_its_directory_is_deleted() {
     let _ = store.put(BlockId::rdd(1, 0), StorageLevel::DISK_ONLY, Origin::Irreplaceable, items(10)).unwrap();
     let _ = store.put(BlockId::rdd(2, 0), StorageLevel::OFF_HEAP, Origin::Irreplaceable, items(10)).unwrap();
     std::fs::remove_dir_all(store.directory.path()).unwrap();
-    assert_items(store.get_or_compute(BlockId::rdd(0, 0), StorageLevel::DISK_ONLY, || items(10)).unwrap(), 10);
-    assert!(matches!(store.get::<Item>(&BlockId::rdd(1, 0)), Err(Error::Damaged { .. })));
+    // The store has its files open, so their blocks are still there.
+    for dataset in 0..2 {
+        assert_items(store.read(BlockId::rdd(dataset, 0)), 10);
+        assert!(store.remove(&BlockId::rdd(dataset, 0)));
+    }
     store.reclaim(usize::MAX);
-    assert_eq!(store.files().len(), 2);
+    assert_eq!(store.files().len(), 1);
     assert_items(store.read(BlockId::rdd(2, 0)), 10);
-    (0..3).for_each(|dataset| assert!(store.remove(&BlockId::rdd(dataset, 0))));
+    assert!(store.remove(&BlockId::rdd(2, 0)));
     store.assert_empty();
 }
 

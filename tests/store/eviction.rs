@@ -97,7 +97,7 @@ fn at_the_quota_recomputable_files_go_in_lru_order() {
         Stored::NotKept(Error::DiskQuota { .. })
     ));
     assert_eq!(store.stats().disk_failures, 1);
-    assert!(store.files().iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() <= store.stats().disk_bytes);
+    assert!(store.files().iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() <= 2_000_000);
 }
 
 #[test]
@@ -112,12 +112,12 @@ fn an_old_version_never_returns_when_the_new_one_is_not_kept() {
 #[test]
 fn a_looping_scan_still_hits_when_the_bookkeeping_of_its_files_fills_the_budget() {
     let store = Fixture::new(MIB / 4);
-    for partition in (0..1000).cycle().take(2000) {
+    for partition in (0..3000).cycle().take(6000) {
         assert_items(
             store.get_or_compute(BlockId::rdd(0, partition), StorageLevel::DISK_ONLY, || items(1)).unwrap(),
             1,
         );
     }
     let stats = store.stats();
-    assert!((500..1000).contains(&stats.blocks) && stats.disk_hits == stats.blocks as u64, "{stats:?}");
+    assert!((1500..3000).contains(&stats.blocks) && stats.disk_hits == stats.blocks as u64, "{stats:?}");
 }

@@ -2,22 +2,27 @@
 //! A refusal for lack of memory is a failure whenever `room.rs` finds that the request fits.
 //! The `store_model` fuzz target includes this file.
 
+#[path = "power.rs"]
+pub mod power;
+#[path = "restarts.rs"]
+mod restarts;
 #[path = "room.rs"]
 mod room;
 
 use std::collections::HashMap;
 use std::io;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use offheap::codec::Records;
 use offheap::row::Layout;
 use offheap::{
-    BlockEvent, BlockId, BlockManager, Blocks, Compression, Costs, DatasetId, Error, Eviction, Origin, Placement,
-    Reader, Reservation, StorageLevel, Stored, Writer,
+    BlockEvent, BlockId, BlockManager, Blocks, Builder, Compression, Costs, DatasetId, Error, Eviction, Origin,
+    Placement, Reader, Reservation, StorageLevel, Stored, Writer,
 };
 
+use restarts::Host;
 use room::{DATASETS, Held, HeldBlock, Limits, Request, Room, Size};
 
 type Item = (i64, Vec<u8>);
@@ -80,6 +85,8 @@ pub struct Coverage {
     pub reservations: Verdicts,
     pub most_blocks_in_memory: usize,
     pub most_blocks_on_disk: usize,
+    pub restarts: usize,
+    pub restored_blocks: usize,
 }
 
 /// Whether the store may refuse a request for lack of memory.
@@ -97,7 +104,10 @@ struct Machine<'a> {
     coverage: &'a mut Coverage,
     input: std::slice::Iter<'a, u8>,
     store: BlockManager,
+    builder: Builder,
     folder: tempfile::TempDir,
+    /// Only a persistent folder has one.
+    host: Option<Arc<Mutex<Host>>>,
     /// Each I/O call shifts a bit out, and fails if that is set.
     faults: Arc<AtomicU32>,
     /// Until a fault or damage, no read may find any.
@@ -117,10 +127,10 @@ pub fn has_batches(input: &[u8]) -> bool {
     input.get(1).is_some_and(|&scale| scale < 8)
 }
 
-/// The first byte chooses the store's settings.
+/// The first byte chooses the store's settings, and the second also the kind of its folder.
 pub fn run(input: &[u8], coverage: &mut Coverage) {
     let has_batches = has_batches(input);
-    let &[settings, _, ref input @ ..] = input else { return };
+    let &[settings, scale, ref input @ ..] = input else { return };
     let (folder, faults) = (tempfile::tempdir().unwrap(), Arc::new(AtomicU32::new(0)));
     let (plan, settings) = (Arc::clone(&faults), usize::from(settings));
     let compression =
@@ -133,7 +143,7 @@ pub fn run(input: &[u8], coverage: &mut Coverage) {
     let (unit, quota) = if has_batches { (BUDGET_FOR_BATCHES, 8 << 20) } else { (BUDGET, 200_000) };
     let (budget, arena_limit) = (unit + unit * (settings & 1), [usize::MAX, unit][settings >> 1 & 1]);
     let (quota, spares_own_dataset) = ([u64::MAX, quota][settings >> 2 & 1], settings >> 3 & 1 == 0);
-    let store = BlockManager::builder()
+    let builder = BlockManager::builder()
         .costs(costs)
         .memory(budget)
         .arena_limit(arena_limit)
@@ -146,9 +156,15 @@ pub fn run(input: &[u8], coverage: &mut Coverage) {
         .before_io(move |_| match plan.swap(plan.load(SeqCst) >> 1, SeqCst) & 1 {
             0 => Ok(()),
             _ => Err(io::ErrorKind::StorageFull.into()),
-        })
-        .build()
-        .unwrap();
+        });
+    let mut builder = if scale & 4 == 0 { builder } else { builder.encryption_key([scale; 32]) };
+    let host = (scale & 2 != 0).then(|| Host::new(folder.path()));
+    if host.is_some() {
+        builder =
+            builder.persistent_disk(folder.path(), quota).syncs_a_second(if scale & 1 == 0 { 0 } else { u32::MAX });
+    }
+    let store =
+        host.iter().fold(builder.clone(), |builder, host| Host::connect(host, builder, &faults)).build().unwrap();
     let (empty_bytes, reservation, events) = (store.stats().arena_bytes, store.task().reservation(), store.events());
     let mut machine = Machine {
         has_batches,
@@ -157,7 +173,9 @@ pub fn run(input: &[u8], coverage: &mut Coverage) {
         coverage,
         input: input.iter(),
         store,
+        builder,
         folder,
+        host,
         faults,
         is_harmed: false,
         versions: 0,
@@ -169,7 +187,7 @@ pub fn run(input: &[u8], coverage: &mut Coverage) {
         announced: HashMap::new(),
     };
     while machine.input.len() > 0 {
-        machine.step();
+        machine.step(true);
         machine.check();
     }
     machine.finish(empty_bytes);
@@ -189,8 +207,15 @@ impl Machine<'_> {
         Version { number: self.versions, count, item_len, origin }
     }
 
-    fn step(&mut self) {
-        let (step, choice, store) = (self.byte(), self.byte(), self.store.clone());
+    fn step(&mut self, may_restart: bool) {
+        let (step, choice) = (self.byte(), self.byte());
+        if let Some(host) = self.host.as_ref().filter(|_| may_restart) {
+            if step % 32 == 22 || step % 64 == 12 {
+                return self.restart(choice);
+            }
+            (step % 4 == 0).then(|| host.lock().unwrap().device.allow_write_back());
+        }
+        let store = self.store.clone();
         let id = BlockId::rdd(u32::from(choice % 3), u32::from(choice / 3 % 3));
         let level = if choice % 32 < 23 { LEVELS[usize::from(choice >> 5)] } else { StorageLevel::AUTO };
         let blocks = store.blocks(Items::new()).layout([Layout::Compact, Layout::Spark][usize::from(step >> 7)]);
@@ -448,8 +473,10 @@ impl Machine<'_> {
 
     fn files(&self) -> Vec<std::path::PathBuf> {
         let list = |path| std::fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path());
+        let paths = list(self.folder.path().to_owned())
+            .flat_map(|path| if path.is_dir() { list(path).collect() } else { vec![path] });
         let mut files: Vec<_> =
-            list(self.folder.path().to_owned()).flat_map(list).filter(|path| !path.ends_with("owner.lock")).collect();
+            paths.filter(|path| !path.ends_with("owner.lock") && !path.ends_with("offheap.folder")).collect();
         files.sort();
         files
     }
@@ -461,7 +488,8 @@ impl Machine<'_> {
         let position = bytes.len() * place / 256;
         self.is_harmed = true;
         match choice % 4 {
-            0 => return std::fs::remove_file(file).unwrap(),
+            // After a power cut, a folder's file that was deleted behind the store's back could be there again.
+            0 if self.host.is_none() => return std::fs::remove_file(file).unwrap(),
             1 => bytes.truncate(position),
             2 => bytes = std::fs::read(&files[place % files.len()]).unwrap(),
             _ => bytes.iter_mut().skip(position).take(1).for_each(|byte| *byte ^= 1),
@@ -515,10 +543,11 @@ impl Machine<'_> {
         assert_eq!(stored.placement(), Some(Placement::Disk));
         self.store.remove(&BlockId::rdd(0, 0));
         let stats = self.store.stats();
-        assert_eq!(
-            (stats.arena_bytes, stats.execution_bytes, stats.disk_bytes, self.files().len()),
-            (empty_bytes, 0, 0, 0)
-        );
+        let (indexes, others): (Vec<_>, Vec<_>) = self.files().into_iter().partition(|path| restarts::is_index(path));
+        assert_eq!((stats.arena_bytes, stats.execution_bytes, others.len()), (empty_bytes, 0, 0));
+        // The quota is charged a page for the header.
+        let index_bytes = indexes.iter().map(|index| index.metadata().unwrap().len() + 4096).sum::<u64>();
+        assert!(stats.disk_bytes == index_bytes || self.host.is_some() && self.is_harmed, "{stats:?}");
         // Index nodes may wait for a lookup that another test's thread is making.
         for waited in (0..).take_while(|_| self.store.stats().used_bytes != empty_bytes) {
             assert!(waited < 1000, "{stats:?}");

@@ -1,3 +1,4 @@
+mod asynchronous;
 mod auto;
 mod budget;
 mod codecs;
@@ -8,13 +9,16 @@ mod exchange;
 mod execution;
 mod faults;
 mod flights;
+mod forgery;
 mod fragmentation;
 mod machine;
 mod model;
 mod packing;
+mod persistence;
 mod placement;
 mod pressure;
 mod reference_lru;
+mod regions;
 mod report;
 #[cfg(target_os = "linux")]
 mod residency;

@@ -79,7 +79,8 @@ fn blocks_hold_what_was_last_put_and_nothing_leaks() {
     }
 }
 
-/// Runs the machine on `len` random bytes for each seed. `scale` is the byte that says whether it has batches.
+/// Runs the machine on `len` random bytes for each seed. `scale` is the byte that says whether it has batches,
+/// and what kind of folder.
 fn run_seeds(seeds: std::ops::Range<u64>, len: usize, scale: u8) -> Coverage {
     let mut coverage = Coverage::default();
     let fails = |seed: &u64| {
@@ -103,7 +104,18 @@ fn run_seeds(seeds: std::ops::Range<u64>, len: usize, scale: u8) -> Coverage {
 
 #[test]
 fn a_store_under_faults_and_damage_follows_its_model() {
-    run_seeds(0..150, 400, u8::MAX);
+    run_seeds(0..120, 400, 8);
+    run_seeds(120..150, 400, 12);
+}
+
+#[test]
+fn a_persistent_store_follows_its_model_through_kills_and_power_cuts() {
+    let seeds = std::env::var("OFFHEAP_SEEDS").map_or(30, |count| count.parse().unwrap());
+    // With synced removals and without, encrypted, and with batches.
+    for (scale, seeds) in [(10, 0..seeds), (11, seeds..2 * seeds), (14, 0..seeds / 2), (2, 0..seeds / 10)] {
+        let coverage = run_seeds(seeds.clone(), 400, scale);
+        assert!(coverage.restarts > 3 * seeds.count() && coverage.restored_blocks > coverage.restarts, "{coverage:?}");
+    }
 }
 
 #[test]

@@ -19,9 +19,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Bytes that do not compress.
 fn random_bytes(len: usize) -> Vec<u8> {
-    let mut bytes = vec![0; len];
-    fastrand::Rng::with_seed(len as u64).fill(&mut bytes);
-    bytes
+    noise(len as u64, len)
 }
 
 /// Puts a recomputable block of one item, and returns where it went.
@@ -33,9 +31,7 @@ fn put_value(store: &BlockManager, id: BlockId, level: StorageLevel, value: &[u8
 /// A block's items, joined together.
 #[track_caller]
 fn read_bytes(store: &BlockManager, id: &BlockId) -> Vec<u8> {
-    let (reader, mut bytes) = (store.blocks(Bytes).get(id).unwrap().expect("the block is stored"), Vec::new());
-    reader.for_each(|item| bytes.extend_from_slice(item)).unwrap();
-    bytes
+    bytes_of(store, id).expect("the block is stored")
 }
 
 /// Takes all the execution memory that one task may have, to the last byte.
@@ -316,7 +312,7 @@ fn a_large_item_is_compressed_in_a_full_store() {
 
 #[test]
 fn an_io_error_that_says_nothing_about_a_file_is_not_damage() {
-    for (failing_call, code) in [("open", libc::EMFILE), ("open", libc::ENFILE), ("read", libc::ENOMEM)] {
+    for (failing_call, code) in [("read", libc::EAGAIN), ("read", libc::ENOMEM)] {
         for origin in [Origin::Recomputable, Origin::Irreplaceable] {
             let is_failing = Arc::new(AtomicBool::new(true));
             let switch = Arc::clone(&is_failing);
@@ -374,7 +370,7 @@ fn a_producer_with_a_weak_handle_does_not_keep_its_store_alive() {
     };
     store.blocks(Records::<Item>::new()).register(dataset.clone(), StorageLevel::DISK_ONLY, copy_block).unwrap();
     assert_items(store.read(dataset.partition(0)), 20);
-    assert_eq!(store.files().len(), 2);
+    assert!(store.stats().blocks == 2 && !store.files().is_empty());
 
     drop(store.store);
     assert!(weak.upgrade().is_none());

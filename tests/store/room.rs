@@ -121,6 +121,11 @@ impl Room {
         Self { limits, chunk, blocks: HashMap::new(), datasets: HashMap::new() }
     }
 
+    /// For a new store with the same settings.
+    pub fn emptied(&self, budget: usize) -> Self {
+        Self::new(Limits { budget, ..self.limits })
+    }
+
     /// Notes that a block was stored or moved or, with `None`, that it is gone.
     pub fn update(&mut self, id: &BlockId, block: Option<(&BlockStatus, Size)>) {
         let new = block.map(|(status, size)| self.usage(status, size));

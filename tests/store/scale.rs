@@ -5,8 +5,8 @@ use offheap::{BlockId, DatasetId, Origin, Placement, StorageLevel};
 
 use crate::support::*;
 
-fn small_blocks_under_1024_open_files(count: u32) {
-    in_own_process(r#"ulimit -n 1024 && exec "$@""#, || {
+fn small_blocks_under_32_open_files(count: u32) {
+    in_own_process(r#"ulimit -n 32 && exec "$@""#, || {
         for (level, placement) in
             [(StorageLevel::OFF_HEAP, Placement::OffHeap), (StorageLevel::DISK_ONLY, Placement::Disk)]
         {
@@ -31,13 +31,13 @@ fn small_blocks_under_1024_open_files(count: u32) {
 
 #[test]
 fn ten_thousand_small_blocks_need_few_open_files() {
-    small_blocks_under_1024_open_files(10_000);
+    small_blocks_under_32_open_files(10_000);
 }
 
 #[test]
-#[ignore = "large: 4 GiB of disk"]
+#[ignore = "large: a minute without optimization"]
 fn large_a_million_small_blocks_need_few_open_files() {
-    small_blocks_under_1024_open_files(1_000_000);
+    small_blocks_under_32_open_files(1_000_000);
 }
 
 #[test]

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use offheap::codec::Records;
+use offheap::codec::{Bytes, Records};
 use offheap::{BlockId, BlockManager, Builder, Error, Origin, Placement, Reader, Record, StorageLevel, Stored};
 use tempfile::TempDir;
 
@@ -48,6 +48,21 @@ pub fn numbers(reader: Reader<'_, Records<Item>>) -> Result<Vec<i64>, Error> {
 #[track_caller]
 pub fn assert_items(reader: Reader<'_, Records<Item>>, count: i64) {
     assert!(numbers(reader).unwrap().into_iter().eq(0..count));
+}
+
+/// Bytes that do not compress.
+pub fn noise(seed: u64, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+/// The byte strings of a block, joined together.
+#[track_caller]
+pub fn bytes_of(store: &BlockManager, id: &BlockId) -> Option<Vec<u8>> {
+    let (reader, mut bytes) = (store.blocks(Bytes).get(id).unwrap()?, Vec::new());
+    reader.for_each(|item| bytes.extend_from_slice(item)).unwrap();
+    Some(bytes)
 }
 
 /// Every file at any depth, in order.
@@ -125,6 +140,12 @@ impl Fixture {
     pub fn with(builder: Builder, quota: u64) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let store = builder.disk(directory.path(), quota).build().unwrap();
+        Self { empty_bytes: store.stats().used_bytes, store, directory }
+    }
+
+    pub fn persistent(builder: Builder, quota: u64) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let store = builder.persistent_disk(directory.path(), quota).build().unwrap();
         Self { empty_bytes: store.stats().used_bytes, store, directory }
     }
 

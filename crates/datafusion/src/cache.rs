@@ -1,6 +1,6 @@
 //! One cached plan: where its blocks go, how large they are, and how they are got back when lost.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -56,7 +56,6 @@ impl Cache {
         lineage: &Arc<Lineage>,
         target: &Target,
     ) -> Result<Arc<Self>> {
-        static CACHES: AtomicU64 = AtomicU64::new(1);
         let plan = lineage.instantiate().await?;
         let partitions = plan.output_partitioning().partition_count();
         let repeatability = match lineage.has_unfixed_source() {
@@ -68,7 +67,7 @@ impl Cache {
         let placeholder = || Arc::new(Schema::new(vec![Field::new("", DataType::Null, true)]));
         let codec = ArrowColumns::new(if schema.fields().is_empty() { placeholder() } else { Arc::clone(schema) });
         Ok(Arc::new(Self {
-            dataset: DatasetId::named(format!("{name}#{}", CACHES.fetch_add(1, Ordering::Relaxed))),
+            dataset: DatasetId::temporary(name),
             schema: Arc::clone(schema),
             lineage: Arc::clone(lineage),
             target: target.clone(),

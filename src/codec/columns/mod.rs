@@ -181,8 +181,8 @@ impl Codec for ArrowColumns {
         TableSource::Arrow(Cow::Borrowed(&self.schema))
     }
 
-    fn contents(&self) -> Contents {
-        Contents::Arrow(self.identity.fields()[0].name().to_owned())
+    fn contents_with(identity: Option<&Schema>) -> Contents {
+        Contents::Arrow(identity.expect("columns have a schema").fields()[0].name().to_owned())
     }
 
     fn validate(&self, chunk: &mut [u8]) -> Result<Layout, String> {

@@ -34,9 +34,9 @@ use super::store::Store;
 /// ```
 #[derive(Clone)]
 pub struct Blocks<'s, C: Codec> {
-    store: &'s Store,
-    target: Target<'s, C>,
-    promotes: bool,
+    pub(super) store: &'s Store,
+    pub(super) target: Target<'s, C>,
+    pub(super) promotes: bool,
 }
 
 /// The answer to [`Blocks::lookup`].
@@ -47,7 +47,7 @@ pub enum Lookup<C: Codec> {
     Hit(Reader<'static, C>),
     /// It is not, and the caller is to compute it. Only one caller at a time gets a writer that
     /// [is keeping](Writer::is_keeping) the block. Others get one that is not if a fill has just found no room,
-    /// so that they need not take turns, or if the block's file cannot be opened just now.
+    /// so that they need not take turns, or if the block's file cannot be read just now.
     Fill(Writer<C>),
     /// Someone else is filling it.
     Wait(Waiter),
@@ -95,7 +95,8 @@ impl<'s, C: Codec> Blocks<'s, C> {
         items: impl IntoIterator<Item: Input<C>>,
     ) -> Result<Stored, Error> {
         self.store.check_level(level)?;
-        self.target.put(&id, level, origin, Feed::new(infallible(items.into_iter())))
+        let claim = self.store.storage.claim(&self.store.storage.catalog.key(&id))?;
+        self.target.put(&claim, level, origin, Feed::new(infallible(items.into_iter())))
     }
 
     /// Starts a streaming put. Any older version is gone at once, and those who would compute the
@@ -105,8 +106,8 @@ impl<'s, C: Codec> Blocks<'s, C> {
     /// The store cannot honour the level.
     pub fn writer(&self, id: BlockId, level: StorageLevel, origin: Origin) -> Result<Writer<C>, Error> {
         self.store.check_level(level)?;
-        let catalog = &self.store.storage.catalog;
-        Ok(Writer::new(&self.target, catalog.claim(&catalog.key(&id)), level, origin))
+        let storage = &self.store.storage;
+        Ok(Writer::new(&self.target, storage.claim(&storage.catalog.key(&id))?, level, origin))
     }
 
     /// Reads a block. If it is missing and its dataset has a [producer](Blocks::register), it is
@@ -114,7 +115,7 @@ impl<'s, C: Codec> Blocks<'s, C> {
     ///
     /// # Errors
     /// The block is irreplaceable and its file is damaged, or the producer failed. With no producer, also
-    /// [`Error::Io`] if its file cannot be opened just now.
+    /// [`Error::Io`] if its file cannot be read just now.
     #[inline]
     pub fn get(&self, id: &BlockId) -> Result<Option<Reader<'static, C>>, Error> {
         match self.get_in_memory(id) {
@@ -174,8 +175,8 @@ impl<'s, C: Codec> Blocks<'s, C> {
         }
     }
 
-    /// Asks for a block without ever waiting for another's fill: the basis for async hosts. A block
-    /// that is filled this way is recomputable.
+    /// Asks for a block without ever waiting for another's fill. A block that is filled this way is
+    /// recomputable. It may wait for the disk, so on a runtime use [`Blocks::get_or_compute_async`].
     ///
     /// ```
     /// use offheap::codec::Bytes;
@@ -277,19 +278,25 @@ impl<'s, C: Codec> Blocks<'s, C> {
 
     #[inline(always)]
     fn finder(&self) -> Finder<'_, C> {
-        Finder { target: &self.target, promotes: self.promotes }
+        Finder { target: &self.target, promotes: self.promotes, reads_ahead: false }
     }
 
     /// It takes a copy of `self`, so that a hit need not put one in memory.
     #[inline(never)]
     fn get_from_disk_or_producer(self, id: &BlockId) -> Result<Option<Reader<'static, C>>, Error> {
+        match self.registered_recipe(id)? {
+            Some((blocks, recipe)) => blocks.compute_if_missing(id, recipe).map(Some),
+            None => self.finder().stored(id),
+        }
+    }
+
+    /// The producer of the block's dataset, if it has one, and this view of the store in that producer's layout.
+    pub(super) fn registered_recipe(&self, id: &BlockId) -> Result<Option<(Self, Recipe<'static, C>)>, Error> {
         let producers = self.store.producers.read().unwrap_or_else(PoisonError::into_inner);
         let registered: Option<Arc<dyn Any + Send + Sync>> =
             id.dataset().and_then(|dataset| producers.get(dataset)).cloned();
         drop(producers);
-        let Some(registered) = registered else {
-            return self.finder().stored(id);
-        };
+        let Some(registered) = registered else { return Ok(None) };
         let Some(registered) = registered
             .downcast::<Registered<C>>()
             .ok()
@@ -302,8 +309,8 @@ impl<'s, C: Codec> Blocks<'s, C> {
                 requested,
             });
         };
-        let (blocks, level, block) = (self.layout(registered.layout), registered.level, id.clone());
-        blocks.compute_if_missing(id, Recipe::new(level, Box::new(move || (registered.produce)(&block)))).map(Some)
+        let (blocks, level, block) = (self.clone().layout(registered.layout), registered.level, id.clone());
+        Ok(Some((blocks, Recipe::new(level, Box::new(move || (registered.produce)(&block))))))
     }
 }
 

@@ -10,6 +10,7 @@ use crate::row::Record;
 use crate::store::evict::Resized;
 use crate::store::read::Reader;
 use crate::store::report::{Lineage, Report};
+use crate::store::restart::{self, Recovery};
 use crate::store::types::{
     BlockEvent, BlockId, BlockStatus, BoxError, DatasetId, Error, Origin, Stats, StorageLevel, Stored,
 };
@@ -134,9 +135,10 @@ impl BlockManager {
     }
 
     /// Removes a block, and says whether it was stored. Its room is free as soon as no reader pins
-    /// it. If it is being filled, that fill is not kept.
+    /// it. If it is being filled, that fill is not kept. In a [persistent folder](crate::Builder::persistent_disk)
+    /// the removal is recorded before this returns, which may take a sync.
     pub fn remove(&self, id: &BlockId) -> bool {
-        self.store.storage.catalog.remove(id)
+        self.store.storage.remove(id)
     }
 
     /// Removes every block of a dataset, and says how many were stored. It leaves the [report](Self::report)
@@ -217,6 +219,26 @@ impl BlockManager {
         self.store.storage.set_memory(bytes)
     }
 
+    /// Ends the store, for all of its clones. With a [persistent folder](crate::Builder::persistent_disk), it first
+    /// writes the blocks in memory whose levels use disk, makes the folder survive a power cut, and lets the next store
+    /// open it. At the quota, the recomputable blocks that were used longest ago make way.
+    ///
+    /// Afterwards the store has no blocks, and reads and puts are [`Error::Closed`]. Fills that are under way are not
+    /// kept. A store that is dropped without this keeps only the blocks that were already on disk.
+    ///
+    /// # Errors
+    /// A block could not be written, or the folder could not be synced. If the block is irreplaceable, the store stays
+    /// open, so that the call can be repeated once there is room.
+    pub fn close(&self) -> Result<(), Error> {
+        let _closing = self.store.closing.lock().unwrap_or_else(PoisonError::into_inner);
+        restart::close(&self.store.storage)
+    }
+
+    /// What the store found in its [persistent folder](crate::Builder::persistent_disk), if it has one.
+    pub fn recovery(&self) -> Option<&Recovery> {
+        self.store.recovery.as_ref()
+    }
+
     /// A handle that does not keep the store alive.
     pub fn downgrade(&self) -> WeakBlockManager {
         WeakBlockManager(Arc::downgrade(&self.store))
@@ -245,6 +267,7 @@ impl BlockManager {
     /// Lets a dataset's stored blocks be dropped.
     pub(crate) fn make_recomputable(&self, dataset: &DatasetId) {
         self.store.storage.catalog.make_recomputable(dataset);
+        self.store.storage.record_changes();
     }
 
     /// Removes a dataset's blocks, and returns a test of whether their memory and files are gone.
@@ -260,7 +283,7 @@ impl BlockManager {
 
     /// Drops this store's files from the operating system's cache.
     pub(crate) fn forget_cached_files(&self) -> Result<(), Error> {
-        let forgotten = self.store.storage.disk.iter().try_for_each(|disk| disk.forget_cached_pages());
+        let forgotten = self.store.storage.disk.iter().try_for_each(|disk| disk.drop_cached_pages());
         forgotten.map_err(Error::of_io)
     }
 }

@@ -1,5 +1,6 @@
 //! The types that a host holds. They check their arguments, and leave the work to the folders before this one.
 
+mod asynchronous;
 mod blocks;
 mod builder;
 mod manager;

@@ -2,11 +2,12 @@
 
 use std::any::Any;
 use std::collections::HashMap;
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, Mutex, RwLock};
 
 use crate::checkpoint::Checkpoints;
 use crate::store::evict::Storage;
 use crate::store::report::Lineages;
+use crate::store::restart::Recovery;
 use crate::store::types::{DatasetId, Error, StorageLevel};
 
 pub(super) struct Store {
@@ -15,6 +16,9 @@ pub(super) struct Store {
     pub(super) producers: RwLock<HashMap<DatasetId, Arc<dyn Any + Send + Sync>>>,
     pub(super) checkpoints: Option<Checkpoints>,
     pub(super) lineages: Lineages,
+    pub(super) recovery: Option<Recovery>,
+    /// A second call of `close` waits for the first.
+    pub(super) closing: Mutex<()>,
 }
 
 impl Store {

@@ -7,47 +7,68 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::disk::io::{Io, SystemIo};
+use crate::disk::{Io, SystemIo};
 
 use super::builder::Builder;
 use super::manager::BlockManager;
 
-struct Hooked<F>(F);
+struct Hooked<F> {
+    hook: F,
+    boot_id: Option<String>,
+}
 
-impl<F: Fn(&str) -> io::Result<()> + Send + Sync> Io for Hooked<F> {
-    fn create(&self, path: &Path) -> io::Result<File> {
-        self.0("create").and_then(|()| SystemIo.create(path))
+impl<F: Fn(&str, &Path) -> io::Result<()> + Send + Sync> Io for Hooked<F> {
+    fn before(&self, call: &str, path: &Path) -> io::Result<()> {
+        (self.hook)(call, path)
     }
 
-    fn write(&self, file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    fn write(&self, file: &File, path: &Path, bytes: &[u8], offset: u64) -> io::Result<()> {
         // Half lands before a failure, as on a disk that fills.
         let (first, second) = bytes.split_at(bytes.len() / 2);
-        SystemIo.write(file, first, offset)?;
-        self.0("write").and_then(|()| SystemIo.write(file, second, offset + first.len() as u64))
+        SystemIo.write(file, path, first, offset)?;
+        self.before("write", path).and_then(|()| SystemIo.write(file, path, second, offset + first.len() as u64))
     }
 
-    fn reopen(&self, path: &Path) -> io::Result<File> {
-        self.0("reopen").and_then(|()| SystemIo.reopen(path))
+    fn boot_id(&self) -> Option<String> {
+        self.boot_id.clone()
     }
+}
 
-    fn open(&self, path: &Path) -> io::Result<File> {
-        self.0("open").and_then(|()| SystemIo.open(path))
-    }
+struct Credulous;
 
-    fn read(&self, file: &File, bytes: &mut [u8], offset: u64) -> io::Result<()> {
-        self.0("read").and_then(|()| SystemIo.read(file, bytes, offset))
-    }
-
-    fn remove(&self, path: &Path) -> io::Result<()> {
-        self.0("remove").and_then(|()| SystemIo.remove(path))
+impl Io for Credulous {
+    fn has_checksums(&self) -> bool {
+        false
     }
 }
 
 #[doc(hidden)]
 impl Builder {
-    /// Calls `hook` with the name of each call on a spill file. The call fails if the hook does.
-    pub fn before_io(mut self, hook: impl Fn(&str) -> io::Result<()> + Send + Sync + 'static) -> Self {
-        self.io = Arc::new(Hooked(hook));
+    /// Takes every checksum in a persistent folder to be right.
+    pub fn believing_checksums(mut self) -> Self {
+        self.io = Arc::new(Credulous);
+        self
+    }
+
+    /// Calls `hook` with the name of each call on a file that holds blocks. The call fails if the hook does.
+    pub fn before_io(self, hook: impl Fn(&str) -> io::Result<()> + Send + Sync + 'static) -> Self {
+        let holds_blocks = |path: &Path| path.extension().is_some_and(|found| found == "spill" || found == "region");
+        self.on_machine(SystemIo.boot_id(), move |call, path| if holds_blocks(path) { hook(call) } else { Ok(()) })
+    }
+
+    /// The same for every call on any file or directory, under a kernel with this boot id.
+    pub fn on_machine(
+        mut self,
+        boot_id: Option<String>,
+        hook: impl Fn(&str, &Path) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.io = Arc::new(Hooked { hook, boot_id });
+        self
+    }
+
+    /// How many removals a second a persistent folder syncs one by one.
+    pub fn syncs_a_second(mut self, syncs: u32) -> Self {
+        self.syncs_a_second = syncs;
         self
     }
 

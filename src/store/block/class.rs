@@ -1,11 +1,13 @@
 //! What many blocks have in common, kept once so that their records can be small.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use crate::arena::Loan;
 use crate::codec::Kind;
+use crate::disk::KindEntry;
 use crate::store::types::{DatasetId, Origin, StorageLevel};
 
 use super::key::{Key, Scope};
@@ -31,8 +33,9 @@ pub(crate) struct Class {
     pub(crate) shard: usize,
     /// Its number in that shard.
     pub(crate) number: u32,
-    /// The hits that did not fit in its records' own counts.
-    pub(crate) carried_hits: CarriedHits,
+    pub(crate) sums: Sums,
+    /// Its kind's entry in the index of a persistent folder, once one of its blocks has an entry there.
+    pub(crate) kind_entry: OnceLock<Arc<KindEntry>>,
     /// It keeps the memory of pinned records alive after their store is dropped.
     pub(crate) owner: Arc<dyn Owner>,
     pub(crate) _schema: Option<Arc<SharedSchema>>,
@@ -42,7 +45,22 @@ pub(crate) struct Class {
 /// On a cache line of its own, since every hit reads the rest of its class.
 #[derive(Default)]
 #[repr(align(64))]
-pub(crate) struct CarriedHits(pub(crate) AtomicU64);
+pub(crate) struct Sums {
+    /// The hits that did not fit in its records' own counts.
+    pub(crate) carried_hits: AtomicU64,
+    disk_nanos: AtomicU64,
+}
+
+impl Sums {
+    pub(crate) fn add_disk_time(&self, time: Duration) {
+        self.disk_nanos.fetch_add(time.as_nanos() as u64, Relaxed);
+    }
+
+    /// What writing and reading its blocks on disk has taken.
+    pub(crate) fn disk_time(&self) -> Duration {
+        Duration::from_nanos(self.disk_nanos.load(Relaxed))
+    }
+}
 
 impl Class {
     /// Whether the key is of its dataset and kind of id.

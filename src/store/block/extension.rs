@@ -1,4 +1,4 @@
-//! All that a record has no room for, unless its value is in a cell. It is on the heap, and charged as a loan.
+//! All that the record of a copy in memory has no room for, unless its value is in a cell. It is on the heap, and charged as a loan.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,23 +7,16 @@ use crate::arena::Loan;
 use crate::row::typed::allocation_size;
 
 use super::class::Class;
-use super::file::DiskCopy;
 use super::key::Key;
 use super::parts::MemoryCopy;
 
 pub(crate) struct Extension {
-    pub(crate) body: Body,
+    pub(crate) memory: MemoryCopy,
     pub(crate) facts: Facts,
     pub(super) key_tail: Box<[u8]>,
     _charge: Loan,
-    /// Declared last, so that a class is gone only once the files and objects of its blocks are.
+    /// Declared last, so that a class is gone only once the objects of its blocks are.
     pub(super) class: Option<Arc<Class>>,
-}
-
-#[cfg_attr(shuttle, expect(clippy::large_enum_variant, reason = "shuttle's locks are large"))]
-pub(crate) enum Body {
-    Memory(MemoryCopy),
-    Disk(Arc<DiskCopy>),
 }
 
 /// What is the same for both copies of a block.
@@ -38,17 +31,12 @@ pub(crate) struct Facts {
 
 impl Extension {
     /// `charge` covers [`Extension::bytes_with`] of the key's tail.
-    pub(crate) fn new(key: &Key<'_>, body: Body, facts: Facts, charge: Loan) -> Box<Self> {
-        Box::new(Self { body, facts, key_tail: key.tail().into(), _charge: charge, class: None })
+    pub(crate) fn new(key: &Key<'_>, memory: MemoryCopy, facts: Facts, charge: Loan) -> Box<Self> {
+        Box::new(Self { memory, facts, key_tail: key.tail().into(), _charge: charge, class: None })
     }
 
-    /// The heap memory of one whose key has a tail of `tail_len` bytes, without its parts or file.
+    /// The heap memory of one whose key has a tail of `tail_len` bytes, without its parts.
     pub(crate) fn bytes_with(tail_len: usize) -> usize {
         allocation_size(size_of::<Self>()) + allocation_size(tail_len)
-    }
-
-    /// The heap memory that describes a block on disk.
-    pub(crate) fn bytes_on_disk(tail_len: usize, frames: usize) -> usize {
-        Self::bytes_with(tail_len) + DiskCopy::bytes_with(frames)
     }
 }

@@ -14,7 +14,8 @@ use crate::prefetch::{self, CACHE_LINE};
 use crate::sync::may_switch;
 
 use super::class::Class;
-use super::extension::{Body, Extension};
+use super::extension::Extension;
+use super::file::Description;
 use super::key::Key;
 use super::parts::MemoryCopy;
 use super::pin::Pin;
@@ -58,6 +59,12 @@ pub(crate) struct BlockHeap {
 pub(crate) struct Reserved {
     id: RecordId,
     cell: Option<NonNull<u8>>,
+}
+
+/// A value that is not in a cell.
+pub(crate) enum Held {
+    Memory(Box<Extension>),
+    Disk(Description),
 }
 
 impl BlockHeap {
@@ -149,23 +156,27 @@ impl BlockHeap {
         self.pool.give_back(id);
     }
 
-    /// Makes a record of a block whose value is the reserved cell or else `extension`. A record that is not
+    /// Makes a record of a block whose value is the reserved cell or else `held`. A record that is not
     /// [`Flag::Stored`] must be `pinned`, and is freed with that pin. The caller keeps `class` alive until then.
     #[inline]
     pub(crate) fn create(
         &mut self,
         Reserved { id, cell }: Reserved,
         (key, class): (&Key<'_>, &Arc<Class>),
-        extension: Option<Box<Extension>>,
+        held: Option<Held>,
         (state, stamp): (State, u64),
         pinned: bool,
     ) -> (RecordId, Option<Pin>) {
-        assert!(cell.is_some() != extension.is_some() && state.pins() == 0 && (pinned || state.has(Flag::Stored)));
-        let is_on_disk = extension.as_ref().is_some_and(|extension| matches!(extension.body, Body::Disk(_)));
-        let value = extension.map_or(cell.map_or(ptr::null_mut(), NonNull::as_ptr), |mut extension| {
-            extension.class = Some(Arc::clone(class));
-            Box::into_raw(extension).cast()
-        });
+        assert!(cell.is_some() != held.is_some() && state.pins() == 0 && (pinned || state.has(Flag::Stored)));
+        let is_on_disk = matches!(held, Some(Held::Disk(_)));
+        let value = match held {
+            Some(Held::Memory(mut extension)) => {
+                extension.class = Some(Arc::clone(class));
+                Box::into_raw(extension).cast()
+            }
+            Some(Held::Disk(description)) => description.into_raw(),
+            None => cell.map_or(ptr::null_mut(), NonNull::as_ptr),
+        };
         let (record, state) = (self.record(id), state.with(Flag::Small, cell.is_some()).with(Flag::OnDisk, is_on_disk));
         record.hash.store(key.short_hash(), Relaxed);
         record.head.store(key.head, Relaxed);
@@ -193,18 +204,21 @@ impl BlockHeap {
         self.record(id).update(|state| (state.pins() <= most_pins).then(|| state.with(Flag::Stored, false)))
     }
 
-    /// Frees a retired record that has no pins. Its extension is for the caller to drop, outside any lock.
+    /// Frees a retired record that has no pins. What it held is for the caller to drop, outside any lock.
     #[inline]
-    pub(crate) fn free(&mut self, id: RecordId) -> Option<Box<Extension>> {
+    pub(crate) fn free(&mut self, id: RecordId) -> Option<Held> {
         let record = self.record(id);
         let (state, value) = (record.state(), record.value.load(Relaxed));
         assert!(!state.has(Flag::Stored) && state.pins() == 0 && !record.class.load(Relaxed).is_null());
         clear(record);
         self.pool.give_back(id);
-        // SAFETY: nothing pins the record or can any more, and the flag says what `create` put in it.
+        // SAFETY: nothing pins the record or can any more, and the flags say what `create` put in it.
         unsafe {
+            if state.has(Flag::OnDisk) {
+                return Some(Held::Disk(Description::from_raw(value)));
+            }
             if !state.has(Flag::Small) {
-                return Some(Box::from_raw(value.cast()));
+                return Some(Held::Memory(Box::from_raw(value.cast())));
             }
             self.cells.free(Cell(NonNull::new_unchecked(value)));
         }
@@ -228,11 +242,9 @@ impl BlockHeap {
     /// Lets `change` at a copy's parts. It returns false if the record has other pins.
     pub(crate) fn rewrite_parts(&mut self, pin: &mut Pin, change: impl FnOnce(&mut MemoryCopy)) -> bool {
         exclusively(pin, |record| {
-            assert!(!record.state().has(Flag::Small));
+            assert!(!record.state().has(Flag::Small) && !record.state().has(Flag::OnDisk));
             // SAFETY: as in `rewrite_small`, and no view of this heap's exists while it is borrowed mutably.
-            if let Body::Memory(copy) = unsafe { &mut (*record.value.load(Relaxed).cast::<Extension>()).body } {
-                change(copy);
-            }
+            change(unsafe { &mut (*record.value.load(Relaxed).cast::<Extension>()).memory });
         })
     }
 

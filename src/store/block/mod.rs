@@ -1,7 +1,7 @@
 //! One block's copies in memory and on disk, its pins and its charge.
 //!
 //! Each copy has a 64-byte [`Record`]. A small value lies in a cell of the arena, and needs nothing more. Any other
-//! has an [`Extension`] on the heap, which holds its parts or its file. The catalog decides which records exist.
+//! in memory has an [`Extension`] on the heap, and one on disk a [`Description`]. The catalog decides which records exist.
 
 mod class;
 mod extension;
@@ -19,9 +19,9 @@ mod state;
 mod view;
 
 pub(crate) use class::{Class, Owner};
-pub(crate) use extension::{Body, Extension, Facts};
-pub(crate) use file::DiskCopy;
-pub(crate) use heap::{BlockHeap, CellSizes, LARGEST_PAYLOAD, Reserved};
+pub(crate) use extension::{Extension, Facts};
+pub(crate) use file::{Description, DiskCopy, NewEntry, NewFile};
+pub(crate) use heap::{BlockHeap, CellSizes, Held, LARGEST_PAYLOAD, Reserved};
 pub(crate) use key::{Key, hash_dataset};
 pub(crate) use parts::{Data, MemoryCopy, Part};
 pub(crate) use pin::{Pin, Wanted};

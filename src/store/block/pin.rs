@@ -59,7 +59,7 @@ impl Pin {
         };
         let pin = Self(record.into());
         if wanted == Wanted::Hit && pinned.hits() == 0 {
-            pin.class().carried_hits.0.fetch_add(HITS_PER_CARRY, Relaxed);
+            pin.class().sums.carried_hits.fetch_add(HITS_PER_CARRY, Relaxed);
         }
         // Until it was pinned, the record could have become another block's with the same state.
         if has_key() && pin.class().covers(key) && (!key.is_long || pin.view().key_tail() == key.tail()) {
@@ -80,7 +80,7 @@ impl Pin {
     /// Takes back the hit that pinning counted, for a block that turns out not to be read.
     #[cold]
     pub(crate) fn uncount_hit(&self) {
-        self.class().carried_hits.0.fetch_sub(1, Relaxed);
+        self.class().sums.carried_hits.fetch_sub(1, Relaxed);
     }
 
     #[inline(always)]

@@ -228,6 +228,23 @@ impl<T: Record> Pinned<Records<T>> {
     }
 }
 
+#[cfg(feature = "bytes")]
+impl Pinned<crate::codec::Bytes> {
+    /// The byte strings, with no copy. The chunk stays pinned, and charged to the budget, until the last is dropped.
+    pub fn into_bytes(self) -> impl ExactSizeIterator<Item = bytes::Bytes> + Send + 'static {
+        struct Item(std::sync::Arc<Pinned<crate::codec::Bytes>>, usize);
+
+        impl AsRef<[u8]> for Item {
+            fn as_ref(&self) -> &[u8] {
+                self.0.get(self.1).expect("the chunk has the item")
+            }
+        }
+
+        let chunk = std::sync::Arc::new(self);
+        (0..chunk.len()).map(move |index| bytes::Bytes::from_owner(Item(std::sync::Arc::clone(&chunk), index)))
+    }
+}
+
 impl<C: Codec> fmt::Debug for Pinned<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Pinned").field("len", &self.len()).finish()

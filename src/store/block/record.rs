@@ -28,7 +28,7 @@ pub(crate) struct Record {
     pub(super) head: AtomicU64,
     /// Null in a record that is not in use.
     pub(super) class: AtomicPtr<Class>,
-    /// A cell or an extension, as [`Flag::Small`] says.
+    /// A cell if it is [`Flag::Small`], a description if it is [`Flag::OnDisk`], and otherwise an extension.
     pub(super) value: AtomicPtr<u8>,
     pub(super) hash: AtomicU32,
     pub(super) node: Node,
@@ -99,6 +99,13 @@ impl Record {
     pub(crate) fn set(&self, flag: Flag, is_set: bool) {
         debug_assert!(!matches!(flag, Flag::Stored | Flag::Moving | Flag::Borrowed | Flag::OnDisk | Flag::Small));
         self.update(|state| Some(state.with(flag, is_set)));
+    }
+
+    /// Takes or gives back the right to promote a pinned copy on disk, and says whether that changed anything.
+    pub(crate) fn set_being_promoted(&self, is_set: bool) -> bool {
+        let may_change = |state: &State| state.has(Flag::OnDisk) && state.has(Flag::BEING_PROMOTED) != is_set;
+        self.update(|state| Some(state).filter(may_change).map(|state| state.with(Flag::BEING_PROMOTED, is_set)))
+            .is_some()
     }
 
     /// Sets [`Flag::Parked`], unless the record is no longer pinned.

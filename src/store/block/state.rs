@@ -50,6 +50,14 @@ pub(crate) enum Flag {
     InWindow,
 }
 
+/// A copy on disk has no use for these bits under their own names.
+impl Flag {
+    /// An earlier process wrote it, and it has not been validated yet.
+    pub(crate) const UNVALIDATED: Self = Self::MayCompress;
+    /// One of its readers is bringing it back to memory.
+    pub(super) const BEING_PROMOTED: Self = Self::Borrowed;
+}
+
 impl State {
     #[inline(always)]
     pub(crate) fn has(self, flag: Flag) -> bool {

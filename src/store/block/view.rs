@@ -2,17 +2,15 @@
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use crate::arena::Cell;
 use crate::store::policy::{Candidate, Cost, Speeds};
 use crate::store::types::{BlockId, BlockStatus, Origin, Placement, Reason};
 
 use super::class::Class;
-use super::extension::{Body, Extension, Facts};
-use super::file::DiskCopy;
+use super::extension::{Extension, Facts};
+use super::file::{Description, FileView};
 use super::parts::{MemoryCopy, Part};
 use super::record::Record;
 use super::small::{self, SmallChunk};
@@ -33,12 +31,13 @@ pub(crate) struct CopyView<'a> {
 pub(crate) enum Value<'a> {
     Small(SmallChunk<'a>),
     Parts(&'a MemoryCopy),
-    File(&'a Arc<DiskCopy>),
+    File(FileView<'a>),
 }
 
 enum Holder<'a> {
     Cell { payload: &'a [u8], label: u32, size: usize },
     Extension(&'a Extension),
+    File(FileView<'a>),
 }
 
 impl<'a> CopyView<'a> {
@@ -53,10 +52,11 @@ impl<'a> CopyView<'a> {
     #[inline]
     fn holder(self) -> Holder<'a> {
         let value = self.record.value.load(Relaxed);
-        // SAFETY: the flag says what the pointer leads to, and `new` was promised that it stays as it is.
+        // SAFETY: the flags say what the pointer leads to, and `new` was promised that it stays as it is.
         unsafe {
             if !self.state.has(Flag::Small) {
-                return Holder::Extension(&*value.cast());
+                let is_on_disk = self.state.has(Flag::OnDisk);
+                return if is_on_disk { Holder::File(FileView::at(value)) } else { Holder::Extension(&*value.cast()) };
             }
             let cell = Cell(NonNull::new_unchecked(value));
             Holder::Cell { payload: cell.payload().as_ref(), label: *cell.label(), size: cell.size() }
@@ -67,8 +67,8 @@ impl<'a> CopyView<'a> {
     pub(crate) fn value(self) -> Value<'a> {
         match self.holder() {
             Holder::Cell { payload, .. } => Value::Small(SmallChunk::read(payload).0),
-            Holder::Extension(Extension { body: Body::Memory(copy), .. }) => Value::Parts(copy),
-            Holder::Extension(Extension { body: Body::Disk(copy), .. }) => Value::File(copy),
+            Holder::Extension(extension) => Value::Parts(&extension.memory),
+            Holder::File(file) => Value::File(file),
         }
     }
 
@@ -76,6 +76,7 @@ impl<'a> CopyView<'a> {
     pub(crate) fn facts(self) -> Facts {
         match self.holder() {
             Holder::Extension(extension) => extension.facts,
+            Holder::File(file) => file.facts(),
             Holder::Cell { payload, label, .. } => {
                 let SmallChunk { stored, packing, .. } = SmallChunk::read(payload).0;
                 let memory_bytes = if self.state.has(Flag::Auto) { packing.plain_len() } else { stored.len() };
@@ -89,6 +90,7 @@ impl<'a> CopyView<'a> {
         match self.holder() {
             Holder::Cell { payload, .. } => self.class.scope.member_kind.tail_in(SmallChunk::read(payload).1),
             Holder::Extension(extension) => &extension.key_tail,
+            Holder::File(file) => file.key_tail(),
         }
     }
 
@@ -107,12 +109,13 @@ impl<'a> CopyView<'a> {
         !(self.state.has(Flag::OnDisk) && self.state.has(Flag::HasTwin))
     }
 
-    pub(crate) fn file(self) -> Option<&'a Arc<DiskCopy>> {
+    pub(crate) fn file(self) -> Option<FileView<'a>> {
         if let Value::File(copy) = self.value() { Some(copy) } else { None }
     }
 
-    pub(crate) fn disk_time(self) -> Duration {
-        self.file().map_or(Duration::ZERO, |copy| copy.time())
+    /// What it takes of the quota.
+    pub(crate) fn disk_bytes(self) -> u64 {
+        self.file().map_or(0, |file| file.layout().len())
     }
 
     #[inline]
@@ -120,7 +123,7 @@ impl<'a> CopyView<'a> {
         match self.value() {
             Value::Small(chunk) => chunk.items as u64,
             Value::Parts(copy) => copy.items(),
-            Value::File(copy) => copy.file.items(),
+            Value::File(file) => file.layout().items(),
         }
     }
 
@@ -148,12 +151,10 @@ impl<'a> CopyView<'a> {
         RECORD_BYTES
             + match self.holder() {
                 Holder::Cell { size, .. } => size,
-                Holder::Extension(Extension { body: Body::Memory(copy), key_tail, .. }) => {
+                Holder::Extension(Extension { memory: copy, key_tail, .. }) => {
                     Extension::bytes_with(key_tail.len()) + copy.parts.len() * Part::BYTES + copy.bytes
                 }
-                Holder::Extension(Extension { body: Body::Disk(copy), key_tail, .. }) => {
-                    Extension::bytes_on_disk(key_tail.len(), copy.file.entries())
-                }
+                Holder::File(file) => file.heap_bytes(),
             }
     }
 
@@ -161,13 +162,13 @@ impl<'a> CopyView<'a> {
     pub(crate) fn page_bytes(self) -> usize {
         match self.holder() {
             Holder::Cell { size, .. } => size,
-            Holder::Extension(Extension { body: Body::Memory(copy), .. }) => copy.page_bytes,
-            Holder::Extension(_) => 0,
+            Holder::Extension(extension) => extension.memory.page_bytes,
+            Holder::File(_) => 0,
         }
     }
 
     /// The memory that spilling it frees: what it takes now, less what describing its file would. For a value of
-    /// a few hundred bytes that is nothing.
+    /// a few bytes that is nothing.
     pub(crate) fn gain_from_spilling(self) -> usize {
         self.charged_bytes().saturating_sub(smallest_file_charge(self.key_tail().len()))
     }
@@ -198,7 +199,7 @@ impl<'a> CopyView<'a> {
             reason: self.reason(),
             items: self.items(),
             memory_bytes: self.memory_bytes(),
-            disk_bytes: twin.unwrap_or(self).file().map_or(0, |copy| copy.file.len()),
+            disk_bytes: twin.unwrap_or(self).disk_bytes(),
             compute_time: self.facts().compute_time,
             is_pinned: self.state.pins() + twin.map_or(0, |twin| twin.state.pins()) > 0,
         }
@@ -221,5 +222,5 @@ impl<'a> CopyView<'a> {
 
 /// What the budget is charged for a block of one chunk on disk, whose key has a tail of `tail_len` bytes.
 pub(crate) fn smallest_file_charge(tail_len: usize) -> usize {
-    RECORD_BYTES + Extension::bytes_on_disk(tail_len, 1)
+    RECORD_BYTES + Description::usual_bytes(tail_len)
 }

@@ -6,8 +6,11 @@ use std::time::Duration;
 
 use crate::arena::{Cell, Shortfall};
 use crate::codec::Kind;
+use crate::disk::SpillFile;
 use crate::memory::Purpose;
-use crate::store::block::{Body, Class, Extension, Flag, Key, Pin, RecordId, Reserved, SmallChunk, State};
+use crate::store::block::{
+    Class, Extension, Flag, Held, Key, NewEntry, NewFile, Pin, RecordId, Reserved, SmallChunk, State,
+};
 use crate::store::policy::{Bid, Cost, GhostEntry, History, Step, Tally, in_budgets};
 use crate::store::types::{BlockEvent, BlockId, Counter, DatasetId, Origin, Placement, StorageLevel};
 
@@ -39,6 +42,15 @@ pub(crate) enum NewValue<'a> {
     Small(SmallChunk<'a>, u32),
     /// It is taken once the block is stored, and stays if there is no room.
     Extended(Option<Box<Extension>>),
+    /// The same.
+    File(&'a mut Option<NewFile>),
+}
+
+/// A new record, and its pin and its entry for the index if it has those.
+pub(super) struct Created {
+    pub(super) id: RecordId,
+    pub(super) pin: Option<Pin>,
+    pub(super) entry: Option<NewEntry>,
 }
 
 /// One run of a block's producer, for its dataset's tally.
@@ -71,9 +83,7 @@ impl NewCopy<'_> {
     }
 
     fn purpose(&self) -> Purpose {
-        let is_file =
-            matches!(&self.value, NewValue::Extended(Some(extension)) if matches!(extension.body, Body::Disk(_)));
-        if is_file { Purpose::Bookkeeping } else { Purpose::Cache }
+        if matches!(self.value, NewValue::File(_)) { Purpose::Bookkeeping } else { Purpose::Cache }
     }
 }
 
@@ -174,7 +184,12 @@ impl Catalog {
 
     /// Finds or makes the block's class, and counts the caller as one of its users.
     #[inline]
-    fn join_class(&self, shard: &mut Locked<'_>, key: &Key<'_>, copy: &NewCopy<'_>) -> Result<u32, Shortfall> {
+    pub(super) fn join_class(
+        &self,
+        shard: &mut Locked<'_>,
+        key: &Key<'_>,
+        copy: &NewCopy<'_>,
+    ) -> Result<u32, Shortfall> {
         let is_its_class = |class: &&Arc<Class>| {
             (class.level, class.origin()) == (copy.level, copy.origin)
                 && class.covers(key)
@@ -207,7 +222,8 @@ impl Catalog {
             dataset_hash: self.0.dataset_hash(key.id.dataset()),
             shard: shard_number,
             number,
-            carried_hits: Default::default(),
+            sums: Default::default(),
+            kind_entry: Default::default(),
             owner: Arc::clone(&self.0) as _,
             _schema: schema,
             _charge: charge,
@@ -324,12 +340,14 @@ impl Locked<'_> {
             (false, Some(_)) => (state, shared.clock.tick(&self.local.ticks)),
             (false, None) => (state, shared.clock.tick_past_all(&self.local.ticks)),
         };
-        let (id, pin) = self.create(reserved, key, copy, class, (state, stamp));
+        let Created { id, pin, entry } = self.create(reserved, key, copy, class, (state, stamp));
         let Some(ticket) = ticket else {
+            entry.into_iter().for_each(|entry| self.trash().entry = Some(entry));
             self.free_unless(true, id);
             return Ok(Inserted { is_stored: false, pin });
         };
         self.link(&mut partition, id);
+        self.record_new_block(id, entry);
         if claim.ghost.is_some() {
             partition.ghosts().into_iter().for_each(|ghosts| ghosts.forget(shared.ghost_key(key)));
         }
@@ -375,17 +393,23 @@ impl Locked<'_> {
         copy: &mut NewCopy<'_>,
         class: u32,
         first: (State, u64),
-    ) -> (RecordId, Option<Pin>) {
-        let extension = if let NewValue::Extended(extension) = &mut copy.value { extension.take() } else { None };
-        let shard = &mut **self;
+    ) -> Created {
+        let (shard, mut entry) = (&mut **self, None);
+        let held = match &mut copy.value {
+            NewValue::Small(..) => None,
+            NewValue::Extended(extension) => extension.take().map(Held::Memory),
+            NewValue::File(file) => file.take().map(|file| {
+                file.file.into_iter().for_each(SpillFile::hand_over);
+                shard.files_charge.merge(file.charge);
+                shard.queues.class(class).sums.add_disk_time(file.write_time);
+                entry = file.entry;
+                Held::Disk(file.description)
+            }),
+        };
         shard.queues.add_user(class);
-        shard.heap.create(
-            reserved,
-            (key, shard.queues.class(class)),
-            extension,
-            first,
-            copy.wants_pin || !first.0.has(Flag::Stored),
-        )
+        let is_pinned = copy.wants_pin || !first.0.has(Flag::Stored);
+        let (id, pin) = shard.heap.create(reserved, (key, shard.queues.class(class)), held, first, is_pinned);
+        Created { id, pin, entry }
     }
 
     /// Puts a new record in the index and its queue.

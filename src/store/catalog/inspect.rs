@@ -27,14 +27,13 @@ pub(crate) struct DatasetSums {
 impl DatasetSums {
     fn add(&mut self, copy: CopyView<'_>) {
         self.tally.memory_hits = self.tally.memory_hits.wrapping_add(copy.state.hits());
-        self.tally.disk_time += copy.disk_time();
         self.tally.level.get_or_insert(copy.class.level.as_asked());
         self.blocks += usize::from(copy.is_first_copy());
         match copy.placement() {
             Placement::Deserialized => self.deserialized_bytes += copy.memory_bytes(),
             Placement::Serialized => self.serialized_bytes += copy.memory_bytes(),
             Placement::OffHeap => self.off_heap_bytes += copy.memory_bytes(),
-            Placement::Disk => self.disk_bytes += copy.file().map_or(0, |copy| copy.file.len()),
+            Placement::Disk => self.disk_bytes += copy.disk_bytes(),
         }
     }
 }
@@ -83,6 +82,12 @@ impl Catalog {
         counter.emit(id);
     }
 
+    /// Counts something that happened to no block in particular.
+    pub(crate) fn count_for_store(&self, counter: Counter) {
+        self.0.threads.local().count(counter);
+        counter.emit(&BlockId::key(""));
+    }
+
     /// The events start with a [`BlockEvent::Stored`] for each block that is stored now.
     pub(crate) fn subscribe(&self) -> Receiver<BlockEvent> {
         let ((sender, receiver), local) = (mpsc::channel(), self.0.threads.local());
@@ -115,7 +120,8 @@ impl Catalog {
                     continue;
                 }
                 let sums = all.entry(class.dataset.clone()).or_default();
-                sums.tally.memory_hits = sums.tally.memory_hits.wrapping_add(class.carried_hits.0.load(Relaxed));
+                sums.tally.memory_hits = sums.tally.memory_hits.wrapping_add(class.sums.carried_hits.load(Relaxed));
+                sums.tally.disk_time += class.sums.disk_time();
                 for copy in copies {
                     sums.add(copy);
                     pinned_bytes += if copy.state.pins() > 0 { copy.memory_bytes() } else { 0 };

@@ -38,7 +38,7 @@ impl Catalog {
                 window += if has(Flag::InWindow) { copy.facts().memory_bytes } else { 0 };
                 file_bookkeeping += if has(Flag::OnDisk) { copy.charged_bytes() } else { 0 };
                 in_memory += copy.charged_bytes() - RECORD_BYTES;
-                on_disk += copy.file().map_or(0, |copy| copy.file.len());
+                on_disk += copy.disk_bytes();
             }
             assert_eq!((blocks, parked, window), (shard.blocks, shard.parked, shard.window.bytes));
         }

@@ -24,7 +24,7 @@ pub(crate) enum OnMiss {
 pub(crate) enum Found<'a> {
     /// It has been counted as a hit.
     InMemory(Pin),
-    /// The read has not been noted yet.
+    /// The read has not been noted yet. If an earlier process wrote it, its kind may not be the codec's.
     OnDisk(Pin),
     OtherKind(Pin),
     Claimed(Claim<'a>),
@@ -57,11 +57,21 @@ impl Catalog {
         let (shared, local) = (&*self.0, self.0.threads.local());
         let mut partition = shared.index.lock(key.short_hash());
         if let Some((_, pin)) = partition.pin(key, Wanted::Hit) {
-            drop(partition);
-            return shared.accept_hit(pin, &local, codec).map_or_else(Found::OtherKind, Found::InMemory);
+            let kind = &pin.class().kind;
+            // A restored block is in memory for one codec, and another with the same contents reads its file.
+            if !(kind.is_restored() && pin.record().state().has(Flag::HasTwin)) || kind.is_read_by(codec) {
+                drop(partition);
+                return shared.accept_hit(pin, &local, codec).map_or_else(Found::OtherKind, Found::InMemory);
+            }
+            pin.uncount_hit();
         }
         if let Some((_, pin)) = partition.pin(key, Wanted::Disk) {
-            return if pin.class().kind.is_read_by(codec) { Found::OnDisk(pin) } else { Found::OtherKind(pin) };
+            let kind = &pin.class().kind;
+            return if kind.is_read_by(codec) || kind.is_restored() {
+                Found::OnDisk(pin)
+            } else {
+                Found::OtherKind(pin)
+            };
         }
         let fills = partition.fills();
         let is_being_filled = fills.contains(key.hash, key.id);
@@ -81,6 +91,11 @@ impl Catalog {
     /// Notes a read of a block's file, for the order in which files go and for `AUTO`.
     pub(crate) fn note_file_read(&self, pin: &Pin) {
         self.0.stamp(pin, &self.0.threads.local());
+    }
+
+    pub(crate) fn is_stored(&self, id: &BlockId) -> bool {
+        let key = self.key(id);
+        self.0.index.lock(key.short_hash()).pin_either(&key).is_some()
     }
 
     pub(crate) fn is_stored_or_claimed(&self, id: &BlockId) -> bool {

@@ -6,11 +6,11 @@
 use std::ops::Range;
 
 use crate::arena::Shortfall;
-use crate::store::block::{Data, Extension, Flag, Key, Part, Pin, RecordId, SmallChunk, State};
+use crate::store::block::{Data, Flag, Key, NewFile, Part, Pin, RecordId, SmallChunk, State};
 use crate::store::types::{BlockEvent, Counter, Origin};
 
 use super::index::Partition;
-use super::insert::{NewCopy, NewValue};
+use super::insert::{Created, NewCopy, NewValue};
 use super::shared::{Catalog, Locked};
 use super::threads::Local;
 
@@ -23,22 +23,24 @@ pub(crate) enum Packed<'a> {
 
 impl Catalog {
     /// Gives a victim its file, and takes it out of memory unless it has been pinned meanwhile. With no file, because
-    /// writing failed, only a recomputable block leaves.
-    pub(crate) fn finish_spill(&self, key: &Key<'_>, victim: Pin, file: Option<Box<Extension>>) {
+    /// writing failed, only a recomputable block leaves. It says whether there was room for what it had to do.
+    pub(crate) fn finish_spill(&self, key: &Key<'_>, victim: Pin, mut file: Option<NewFile>) -> bool {
         let (local, class) = (self.0.threads.local(), victim.class());
         let (kind, level, origin) = (class.kind.clone(), class.level, class.origin());
-        let mut copy =
-            NewCopy { kind, level, origin, value: NewValue::Extended(file), joins_window: false, wants_pin: false };
-        let Some((mut shard, id)) = self.lock_if_stored(&victim, &local) else { return };
+        let (has_file, value) = (file.is_some(), NewValue::File(&mut file));
+        let mut copy = NewCopy { kind, level, origin, value, joins_window: false, wants_pin: false };
+        let Some((mut shard, id)) = self.lock_if_stored(&victim, &local) else { return true };
         // The record is stored, so this frees nothing.
         drop(victim);
-        match copy.value {
-            NewValue::Extended(Some(_)) => shard.exchange_for_file(key, id, &mut copy),
-            _ if origin == Origin::Recomputable => _ = shard.evict(id, 0, Some(Counter::Eviction)),
-            _ => {}
+        // Closing the store writes blocks out without regard to the evictions that are under way.
+        let needs_file = !shard.heap.record(id).state().has(Flag::HasTwin);
+        let has_room = !(has_file && needs_file) || shard.exchange_for_file(key, id, &mut copy).is_ok();
+        if !has_file && origin == Origin::Recomputable {
+            shard.evict(id, 0, Some(Counter::Eviction));
         }
         // Describing the files of many small values would use up the reserve if their holes stayed meanwhile.
         shard.compact(usize::MAX);
+        has_room
     }
 
     /// Gives a block on disk a copy in memory, and pins it. `None` means that the block is no longer stored.
@@ -104,23 +106,25 @@ impl Catalog {
 
 impl Locked<'_> {
     /// The record in memory is freed first, so that the file's is sure of a record and a slot in the index.
-    fn exchange_for_file(&mut self, key: &Key<'_>, id: RecordId, file: &mut NewCopy<'_>) {
+    fn exchange_for_file(&mut self, key: &Key<'_>, id: RecordId, file: &mut NewCopy<'_>) -> Result<(), Shortfall> {
         let (shared, class) = (self.shared, self.class_of(id));
         let mut partition = shared.index.lock(key.short_hash());
         if self.unlink(&mut partition, id, 0).is_none() {
             drop(partition);
             // A hit has pinned it, so it stays, with its file if there is room to describe that.
-            return self.add_twin(key, id, file).into_iter().for_each(|(twin, _)| self.count(twin, Counter::Spill));
+            return self.add_twin(key, id, file).map(|(twin, _)| self.count(twin, Counter::Spill));
         }
         let first = self.state_beside(key, id, file);
         self.queues.add_user(class);
         self.free_unless(false, id);
         let reserved = self.heap.reserve(key, None);
-        let (on_disk, _) = self.create(reserved, key, file, class, first);
+        let Created { id: on_disk, entry, .. } = self.create(reserved, key, file, class, first);
         self.leave_class(class);
         self.link(&mut partition, on_disk);
+        self.record_spill(on_disk, entry);
         self.announce_move(&partition, on_disk);
         [Counter::Spill, Counter::Eviction].into_iter().for_each(|counter| self.count(on_disk, counter));
+        Ok(())
     }
 
     fn add_twin(
@@ -134,9 +138,11 @@ impl Locked<'_> {
         partition.reserve_slot()?;
         self.ensure_room(key, copy, false)?;
         let ((state, stamp), reserved) = (self.state_beside(key, id, copy), self.heap.reserve(key, copy.small()));
-        let (twin, pin) = self.create(reserved, key, copy, class, (state.with(Flag::HasTwin, true), stamp));
+        let Created { id: twin, pin, entry } =
+            self.create(reserved, key, copy, class, (state.with(Flag::HasTwin, true), stamp));
         self.requeue_with(id, &[(Flag::HasTwin, true)]);
         self.link(&mut partition, twin);
+        self.record_spill(twin, entry);
         self.announce_move(&partition, twin);
         Ok((twin, pin))
     }

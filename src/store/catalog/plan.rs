@@ -162,7 +162,7 @@ impl Plan<'_, '_> {
             let Some(pick @ (place, id)) = victims::first(self.shards, Queue::Files, Spared::dataset(protected)) else {
                 return Vec::new();
             };
-            freed += self.shards[place].heap.view(id).file().map_or(0, |copy| copy.file.charged());
+            freed += self.shards[place].heap.view(id).disk_bytes().max(1);
             self.hold(pick);
         }
         self.held.iter().map(|&(pick, _)| pick).collect()

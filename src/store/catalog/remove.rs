@@ -52,7 +52,9 @@ impl Catalog {
         let (shared, local, mut removed) = (&*self.0, self.0.threads.local(), Removed::default());
         // Fills go first. One that has ended by now is in a shard, and is found there.
         let mut cancelled: Vec<Ended> = Vec::new();
-        shared.index.partitions().for_each(|mut partition| cancelled.extend(partition.fills().cancel_dataset(dataset)));
+        shared.index.partitions().for_each(|mut partition| {
+            cancelled.extend(partition.fills().cancel_where(|id| id.dataset() == Some(dataset)))
+        });
         let mut shards = shared.lock_all(&local);
         for shard in &mut shards.0 {
             for class in shard.classes_in(dataset) {
@@ -69,11 +71,16 @@ impl Catalog {
         removed
     }
 
-    /// Removes every block, and tells no subscriber. Classes keep the catalog alive, so a store must call this.
+    /// Forgets every block, and tells no subscriber. A persistent folder keeps those that it has. Classes keep the
+    /// catalog alive, so a store must call this.
     pub(crate) fn clear(&self) {
         self.0.subscribers.lock().clear();
         self.0.has_subscribers.store(false, Relaxed);
-        for shard in &mut self.0.lock_all(&self.0.threads.local()).0 {
+        let local = self.0.threads.local();
+        let mut shards = self.0.lock_all(&local);
+        // Under these locks, so that a removal either is recorded or finds nothing.
+        self.0.disk.iter().for_each(|disk| disk.stop_recording());
+        for shard in &mut shards.0 {
             let classes: Vec<u32> = shard.queues.classes().map(|class| class.number).collect();
             classes.into_iter().for_each(|class| _ = shard.remove_class(class));
         }
@@ -83,8 +90,11 @@ impl Catalog {
     pub(crate) fn make_recomputable(&self, dataset: &DatasetId) {
         for mut shard in self.0.each_shard(&self.0.threads.local()) {
             for class in shard.classes_in(dataset) {
-                if !shard.queues.class(class).is_recomputable.swap(true, Relaxed) {
-                    shard.records_in(class).into_iter().for_each(|id| shard.requeue_with(id, &[]));
+                let is_recomputable = &shard.queues.class(class).is_recomputable;
+                if !is_recomputable.load(Relaxed) {
+                    let records = shard.records_in(class);
+                    shard.record_change_of_origin(&records, || is_recomputable.store(true, Relaxed));
+                    records.into_iter().for_each(|id| shard.requeue_with(id, &[]));
                 }
             }
         }

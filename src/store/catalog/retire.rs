@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::store::block::{Class, Flag, Owner, RecordId};
+use crate::store::block::{Class, Flag, Held, Owner, RecordId};
 use crate::store::policy::{Cost, GhostEntry, GhostKey};
 use crate::store::types::{BlockEvent, Counter, IS_EMITTED};
 
@@ -18,6 +18,7 @@ impl Locked<'_> {
         let mut partition = shared.index.lock(hash);
         let twin = self.twin_of(&partition, id);
         let Some(is_pinned) = self.unlink(&mut partition, id, most_pins) else { return false };
+        self.record_eviction(id);
         counter.into_iter().for_each(|counter| self.count(id, counter));
         let copy = self.heap.view(id);
         if let Some(twin) = twin {
@@ -41,7 +42,9 @@ impl Locked<'_> {
     /// Removes both copies of the block that has this record, pinned or not. It leaves no ghost.
     pub(super) fn remove(&mut self, partition: &mut Partition<'_>, id: RecordId) {
         self.shared.announce(|| BlockEvent::Dropped(self.heap.view(id).id()));
-        for id in [Some(id), self.twin_of(partition, id)].into_iter().flatten() {
+        let twin = self.twin_of(partition, id);
+        self.record_removal(id, twin);
+        for id in [Some(id), twin].into_iter().flatten() {
             let is_pinned = self.unlink(partition, id, u64::MAX).expect("any number of pins is allowed");
             self.free_unless(is_pinned, id);
         }
@@ -57,9 +60,7 @@ impl Locked<'_> {
         let class = copy.class.number;
         partition.remove(copy.record.hash(), id);
         if state.has(Flag::OnDisk) {
-            let (bytes, time) = (copy.charged_bytes(), copy.disk_time());
-            self.shared.system_heap.file_bytes.fetch_sub(bytes, Relaxed);
-            self.tally(class).disk_time += time;
+            self.shared.system_heap.file_bytes.fetch_sub(copy.charged_bytes(), Relaxed);
         } else if state.hits() > 0 {
             let tally = self.tally(class);
             tally.memory_hits = tally.memory_hits.wrapping_add(state.hits());
@@ -76,8 +77,10 @@ impl Locked<'_> {
             return;
         }
         let class = self.class_of(id);
-        if let Some(extension) = self.heap.free(id) {
-            self.trash().extensions.push(extension);
+        match self.heap.free(id) {
+            Some(Held::Memory(extension)) => self.trash().extensions.push(extension),
+            Some(Held::Disk(description)) => self.discard_file(description, class),
+            None => {}
         }
         self.leave_class(class);
     }
@@ -93,10 +96,11 @@ impl Locked<'_> {
     #[cold]
     fn drop_class(&mut self, class: Arc<Class>, was_open: bool) {
         self.heap.settle();
-        let (shared, hits) = (self.shared, class.carried_hits.0.load(Relaxed));
-        if was_open && hits != 0 {
+        let (shared, hits, disk_time) = (self.shared, class.sums.carried_hits.load(Relaxed), class.sums.disk_time());
+        if was_open && (hits != 0 || !disk_time.is_zero()) {
             let tally = self.tallies.tally(&shared.tallies, &class.dataset, class.dataset_hash);
             tally.memory_hits = tally.memory_hits.wrapping_add(hits);
+            tally.disk_time += disk_time;
         }
         self.hints().has_blocks.store(!self.queues.is_empty(), Relaxed);
         self.trash().classes.push(class);

@@ -1,6 +1,6 @@
 //! The catalog's fields, and the guard through which one shard is changed.
 //!
-//! Dropping a block may delete a file or run a host's destructor, and so may waking a waiter or emitting a counter.
+//! Dropping a block may shorten a file or run a host's destructor, and so may waking a waiter or emitting a counter.
 //! None of that happens under a lock: it is put in the guard's [`Trash`], which is emptied after unlocking.
 
 use std::ops::{Deref, DerefMut};
@@ -11,9 +11,12 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use foldhash::quality::SeedableRandomState;
 
-use crate::arena::trim_system_heap;
+use crate::arena::{Loan, trim_system_heap};
+use crate::disk::{Disk, IndexFile};
 use crate::memory::Budget;
-use crate::store::block::{BlockHeap, CellSizes, Class, Extension, Key, RecordId, RecordTable, Schemas, hash_dataset};
+use crate::store::block::{
+    BlockHeap, CellSizes, Class, Description, Extension, Key, NewEntry, RecordId, RecordTable, Schemas, hash_dataset,
+};
 use crate::store::flight::Ended;
 use crate::store::policy::{Averages, Clock, GhostKey, Meters, Tallies, Tally, Window};
 use crate::store::types::{BlockEvent, BlockId, Counter, DatasetId};
@@ -39,6 +42,9 @@ pub(super) struct Shared {
     pub(super) records: Arc<RecordTable>,
     pub(super) budget: Arc<Budget>,
     pub(super) meters: Arc<Meters>,
+    pub(super) disk: Option<Arc<Disk>>,
+    pub(super) index_file: Option<Arc<IndexFile>>,
+    pub(super) is_closed: AtomicBool,
     pub(super) sizes: CellSizes,
     pub(super) schemas: Schemas,
     pub(super) tallies: Lock<Tallies>,
@@ -82,6 +88,8 @@ pub(super) struct Shard {
     /// How many more blocks it may evict before it compares its own with those of other shards again.
     pub(super) local_evictions_left: u32,
     pub(super) stuck: Stuck,
+    /// For the descriptions of its copies on disk.
+    pub(super) files_charge: Loan,
 }
 
 /// The free room that compacting could not give back when it last tried. It tries again once there is more.
@@ -100,7 +108,27 @@ pub(super) struct Trash {
     pub(super) counters: Vec<Unemitted>,
     #[expect(clippy::vec_box, reason = "they are boxed in their records")]
     pub(super) extensions: Vec<Box<Extension>>,
+    pub(super) files: FreedFiles,
+    /// The entry of a block that was replaced while it was being written.
+    pub(super) entry: Option<NewEntry>,
     pub(super) classes: Vec<Arc<Class>>,
+}
+
+/// Copies on disk whose extents are freed, all at once, when this is dropped.
+#[derive(Default)]
+pub(super) struct FreedFiles {
+    disk: Option<Arc<Disk>>,
+    descriptions: Vec<Description>,
+    charge: Loan,
+}
+
+impl Drop for FreedFiles {
+    fn drop(&mut self) {
+        if let Some(disk) = &self.disk {
+            let layouts = self.descriptions.iter().map(|description| description.view().layout());
+            disk.free(layouts, std::mem::take(&mut self.charge));
+        }
+    }
 }
 
 /// A counter that is emitted when this is dropped.
@@ -164,7 +192,7 @@ impl Drop for AllLocked<'_> {
 
 impl Catalog {
     /// With `is_repeatable`, ids hash alike in every run, and so the same ghosts are forgotten.
-    pub(crate) fn new(budget: Arc<Budget>, meters: Arc<Meters>, is_repeatable: bool) -> Self {
+    pub(crate) fn new(budget: Arc<Budget>, meters: Arc<Meters>, disk: Option<Arc<Disk>>, is_repeatable: bool) -> Self {
         let (records, sizes) = (Arc::new(RecordTable::new()), CellSizes::for_budget(&budget));
         // Each shard in use may hold a span that is nearly empty, and those must stay a small part of the budget.
         let cores = std::thread::available_parallelism().map_or(8, usize::from);
@@ -183,6 +211,7 @@ impl Catalog {
                 removed_pinned_bytes: 0,
                 local_evictions_left: 0,
                 stuck: Stuck::default(),
+                files_charge: Loan::default(),
             };
             ShardCell {
                 shard: Lock::new(shard),
@@ -197,6 +226,9 @@ impl Catalog {
             records,
             budget,
             meters,
+            index_file: disk.as_ref().and_then(|disk| disk.index.clone()),
+            disk,
+            is_closed: AtomicBool::new(false),
             sizes,
             schemas: Schemas::default(),
             tallies: Lock::default(),
@@ -273,6 +305,19 @@ impl Locked<'_> {
             self.afterwards.iter_mut().for_each(|afterwards| afterwards.had_trash = true);
             Box::default()
         })
+    }
+
+    /// The trash keeps the class too, so that a class is gone only once the room of its blocks is free.
+    pub(super) fn discard_file(&mut self, description: Description, class: u32) {
+        let (shared, class) = (self.shared, Arc::clone(self.queues.class(class)));
+        let charge = self.files_charge.split(description.view().heap_bytes());
+        let Trash { files, classes, .. } = self.trash();
+        files.disk.get_or_insert_with(|| Arc::clone(shared.disk.as_ref().expect("it has a copy on disk")));
+        files.descriptions.push(description);
+        files.charge.merge(charge);
+        if !classes.last().is_some_and(|last| Arc::ptr_eq(last, &class)) {
+            classes.push(class);
+        }
     }
 
     /// Emptying the trash runs the host's code. If that panicked after `result` had become the caller's return

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use crate::arena::Shortfall;
 use crate::memory::{Evict, Purpose};
-use crate::store::block::{Body, Extension, Pin, Value};
+use crate::store::block::{DiskCopy, Key, NewFile, Pin, Value};
 use crate::store::catalog::Demand;
 use crate::store::policy::Step;
-use crate::store::types::{BlockId, Error};
+use crate::store::types::Error;
 use crate::sync::thread_local;
 
+use super::describe::Filed;
 use super::spill::Spill;
 use super::storage::Storage;
 
@@ -57,36 +58,10 @@ impl<'a> Evictor<'a> {
         for (step, victim) in taken.to_move {
             match step {
                 Step::Compress => self.storage.compress(victim),
-                _ => self.spill(victim),
+                _ => self.demand.failed_spills += u32::from(self.storage.spill(victim).is_err()),
             }
         }
         has_done_something
-    }
-
-    /// The block stays readable in memory until its file is whole.
-    fn spill(&mut self, victim: Pin) {
-        let id = victim.view().id();
-        let file = self.write_file(&id, &victim);
-        self.demand.failed_spills += u32::from(file.is_err());
-        self.storage.catalog.finish_spill(&self.storage.catalog.key(&id), victim, file.ok());
-    }
-
-    fn write_file(&self, id: &BlockId, victim: &Pin) -> Result<Box<Extension>, Error> {
-        let (storage, copy, key) = (self.storage, victim.view(), self.storage.catalog.key(id));
-        let mut spill = Spill::create(storage, id, copy.class.level, copy.class.origin())?;
-        let mut charge = match copy.value() {
-            Value::Small(chunk) => spill.write_small(storage, chunk).map(|()| Default::default())?,
-            Value::Parts(memory) => {
-                spill.write_parts(storage, &memory.parts, &copy.class.kind)?;
-                std::mem::take(&mut *memory.file_charge.lock())
-            }
-            Value::File(_) => unreachable!("only a copy in memory is spilled"),
-        };
-        let bytes = spill.bytes_to_describe(&key);
-        if let unpaid @ 1.. = bytes.saturating_sub(charge.bytes()) {
-            charge.merge(storage.budget.loan(Purpose::Exchange, unpaid).map_err(|_| storage.out_of_memory(id))?);
-        }
-        Ok(Extension::new(&key, Body::Disk(spill.finish(charge.split(bytes))), copy.facts(), Default::default()))
     }
 
     /// With no victim of its own, a request may still gain from evictions that others have begun.
@@ -98,6 +73,42 @@ impl<'a> Evictor<'a> {
         self.waits += 1;
         drop(self.storage.eviction_ended.wait_timeout(under_way, LONGEST_WAIT));
         true
+    }
+}
+
+impl Storage {
+    /// Moves a block from memory to disk. It stays readable in memory until its file is whole. After a failure it is
+    /// still there, unless it can be recomputed.
+    pub(crate) fn spill(&self, victim: Pin) -> Result<(), Error> {
+        let id = victim.view().id();
+        let key = self.catalog.key(&id);
+        let (file, written) =
+            self.write_file(&key, &victim).map_or_else(|error| (None, Err(error)), |file| (Some(file), Ok(())));
+        let has_room = self.catalog.finish_spill(&key, victim, file);
+        self.record_changes();
+        if has_room { written } else { Err(self.out_of_memory(&id)) }
+    }
+
+    fn write_file(&self, key: &Key<'_>, victim: &Pin) -> Result<NewFile, Error> {
+        let (copy, class) = (victim.view(), victim.class());
+        let (kind, level, origin) = (&class.kind, class.level, class.origin());
+        let mut spill = Spill::create(self, key.id, level, origin)?;
+        match copy.value() {
+            Value::Small(chunk) => spill.write_small(self, chunk)?,
+            Value::Parts(memory) => spill.write_parts(self, &memory.parts, kind)?,
+            Value::File(_) => unreachable!("only a copy in memory is spilled"),
+        }
+        let DiskCopy { file, write_time, mut charge } = spill.finish(Default::default());
+        let block = Filed { key, kind, kind_entry: class.kind_entry.get(), level, origin, facts: copy.facts() };
+        let (description, entry) = self.describe(&block, file.layout())?;
+        let bytes = description.view().heap_bytes();
+        if let Value::Parts(memory) = copy.value() {
+            charge = memory.file_charge.lock().split(bytes);
+        }
+        if let unpaid @ 1.. = bytes - charge.bytes() {
+            charge.merge(self.budget.loan(Purpose::Exchange, unpaid).map_err(|_| self.out_of_memory(key.id))?);
+        }
+        Ok(NewFile { description, charge, file: Some(file), write_time, entry })
     }
 }
 

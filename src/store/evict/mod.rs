@@ -4,13 +4,16 @@
 
 mod allocate;
 mod compress;
+mod describe;
 mod evictor;
 mod pack;
+mod record;
 mod resize;
 mod spill;
 mod storage;
 mod writers;
 
+pub(crate) use describe::Filed;
 pub(crate) use pack::{Packer, Run};
 pub use resize::Resized;
 pub(crate) use spill::{Spill, seal, workspace_len};

@@ -2,17 +2,16 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::arena::{ALIGNMENT, Loan};
 use crate::codec::Kind;
 use crate::codec::objects::AnySegment;
 use crate::codec::packed::{Head, Table};
-use crate::disk::{Compression, DiskError, Mark, Packing, SpillFile, SpillWriter, packed_bound};
+use crate::disk::{Compression, DiskError, FrameWriter, Mark, Packing, SpillWriter, packed_bound};
 use crate::row::Layout;
 use crate::row::table::{self, ChunkBuilder, ChunkCursor, Shape, SpaceNeeded};
-use crate::store::block::{Data, DiskCopy, Extension, Key, Part, SmallChunk};
+use crate::store::block::{Data, DiskCopy, Part, SmallChunk};
 use crate::store::policy::Speeds;
 use crate::store::types::{BlockId, Counter, Error, Origin, StorageLevel};
 
@@ -57,12 +56,9 @@ type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), Error>;
 
 impl Spill {
     pub(crate) fn create(storage: &Storage, id: &BlockId, level: StorageLevel, origin: Origin) -> Result<Self, Error> {
-        let (disk, settings) = (storage.disk.as_ref().expect("the level was checked"), &storage.settings);
-        let started = Instant::now();
-        let writer = SpillWriter::create(disk).map_err(|error| failure(storage, id, DiskError::Io(error)))?;
-        let compression = settings.compression_on_disk(level);
-        let time = storage.meters.write.record(Speeds::FILE_BYTES, started);
-        Ok(Self { writer, id: id.clone(), origin, compression, time })
+        let writer = SpillWriter::new(storage.disk()).map_err(|error| failure(storage, id, error.into()))?;
+        let compression = storage.settings.compression_on_disk(level);
+        Ok(Self { writer, id: id.clone(), origin, compression, time: Duration::ZERO })
     }
 
     /// Writes all of the parts, which are of `kind`, or none. A part may take several chunks, and the caller keeps it after a failure.
@@ -96,18 +92,18 @@ impl Spill {
                     }
                 }
             }
-            undo.spill.time += storage.meters.write.record(written.iter().map(|part| part.data.bytes()).sum(), started);
+            undo.spill.note_write(storage, written.iter().map(|part| part.data.bytes()).sum(), started);
         }
         undo.mark = undo.spill.writer.mark();
         Ok(())
     }
 
-    pub(super) fn write_small(&mut self, storage: &Storage, chunk: SmallChunk<'_>) -> Result<(), Error> {
+    pub(crate) fn write_small(&mut self, storage: &Storage, chunk: SmallChunk<'_>) -> Result<(), Error> {
         let started = Instant::now();
         if chunk.items > 0 {
             self.write_chunk(storage, chunk.stored, chunk.packing, chunk.items)?;
         }
-        self.time += storage.meters.write.record(chunk.stored.len(), started);
+        self.note_write(storage, chunk.stored.len(), started);
         Ok(())
     }
 
@@ -122,18 +118,15 @@ impl Spill {
         self.write_frame(storage, 1, |sink| {
             sink(head).and_then(|()| sink(payload)).map(|()| Packing::plain(head.len() + payload.len()))
         })?;
-        self.time += storage.meters.write.record(payload.len(), started);
+        self.note_write(storage, payload.len(), started);
         Ok(())
     }
 
     fn write_chunk(&mut self, storage: &Storage, stored: &[u8], packing: Packing, items: usize) -> Result<(), Error> {
-        if packing.is_group() {
-            let write = || self.writer.write_group(stored, packing, items, Head::digest_from(stored));
-            return within_quota(storage, &self.id, self.origin, write)
-                .map(|()| storage.meters.note_disk_health(false));
-        }
         if packing.is_final() || !self.compresses() {
-            return self.write_frame(storage, items, |sink| sink(stored).map(|()| packing));
+            let mut frame = self.writer.start_frame(packing.is_group().then(|| Head::digest_from(stored)));
+            within_quota(storage, (&self.id, self.origin), |may_split| frame.write_whole(stored, may_split))?;
+            return finish_frame(storage, &self.id, frame, packing, items);
         }
         let mut workspace = storage.budget.workspace(packed_bound(stored.len().min(storage.budget.chunk)));
         self.pack_and_write(storage, stored, items, workspace.bytes())
@@ -192,65 +185,70 @@ impl Spill {
         items: usize,
         write: impl FnOnce(Sink<'_>) -> Result<Packing, Error>,
     ) -> Result<(), Error> {
-        let mut frame = self.writer.start_frame();
-        let packing = write(&mut |bytes| within_quota(storage, &self.id, self.origin, || frame.write(bytes)))?;
-        frame.finish(packing, items);
-        storage.meters.note_disk_health(false);
-        Ok(())
+        let mut frame = self.writer.start_frame(None);
+        let block = (&self.id, self.origin);
+        let packing = write(&mut |bytes| within_quota(storage, block, |may_split| frame.write(bytes, may_split)))?;
+        finish_frame(storage, &self.id, frame, packing, items)
+    }
+
+    fn note_write(&mut self, storage: &Storage, bytes: usize, started: Instant) {
+        let start_bytes = if self.time.is_zero() { Speeds::FILE_BYTES } else { 0 };
+        self.time += storage.meters.write.record(start_bytes + bytes, started);
     }
 
     /// Moves most of the list of frames from memory into the file.
     pub(crate) fn fold(&mut self, storage: &Storage) -> Result<(), Error> {
-        within_quota(storage, &self.id, self.origin, || self.writer.fold())
+        within_quota(storage, (&self.id, self.origin), |_| self.writer.fold())
     }
 
-    pub(crate) fn plain_bytes(&self) -> usize {
-        self.writer.plain_bytes()
+    pub(crate) fn written(&self) -> &SpillWriter {
+        &self.writer
     }
 
-    pub(crate) fn file(&self) -> &SpillFile {
-        self.writer.file()
+    pub(crate) fn finish(self, charge: Loan) -> DiskCopy {
+        DiskCopy { file: self.writer.finish(), write_time: self.time, charge }
     }
+}
 
-    /// Gives up the file's descriptor until the next write.
-    pub(crate) fn close(&mut self) {
-        self.writer.close();
-    }
-
-    /// The heap memory that the finished file of the block `key` takes.
-    pub(crate) fn bytes_to_describe(&self, key: &Key<'_>) -> usize {
-        Extension::bytes_on_disk(key.tail().len(), self.file().entries())
-    }
-
-    pub(crate) fn finish(self, charge: Loan) -> Arc<DiskCopy> {
-        DiskCopy::new(self.writer.finish(), self.time, charge)
-    }
+fn finish_frame(
+    storage: &Storage,
+    id: &BlockId,
+    frame: FrameWriter<'_>,
+    packing: Packing,
+    items: usize,
+) -> Result<(), Error> {
+    frame.finish(packing, items).map_err(|error| failure(storage, id, error.into()))?;
+    storage.meters.note_disk_health(false);
+    Ok(())
 }
 
 fn packer<'a>(storage: &'a Storage, table: &'a Table) -> Packer<'a> {
     Packer { storage, table, rule: None, with_digests: true, longest_group: usize::MAX }
 }
 
-/// Repeats a write for the block `id` while deleting other blocks' files makes room for it in the quota.
+/// Repeats a write for the block `id` while deleting other blocks' files makes room for it in the quota. `write` is told
+/// whether it may use short extents, which it may once one more eviction has not given it a long one.
 fn within_quota(
     storage: &Storage,
-    id: &BlockId,
-    origin: Origin,
-    mut write: impl FnMut() -> Result<(), DiskError>,
+    (id, origin): (&BlockId, Origin),
+    mut write: impl FnMut(bool) -> Result<(), DiskError>,
 ) -> Result<(), Error> {
-    let protected = storage.settings.protected_on_disk(id, origin);
+    // A closing store keeps the blocks that were in memory, which were used last, whatever their datasets.
+    let protected = storage.settings.protected_on_disk(id, origin).filter(|_| !storage.catalog.is_closed());
+    let mut may_split = false;
     loop {
-        match write() {
+        match write(may_split) {
             Err(DiskError::Quota(needed)) if storage.catalog.evict_files(needed, protected) => {}
+            Err(DiskError::Fragmented(bytes)) => (_, may_split) = (storage.catalog.evict_files(bytes, protected), true),
             written => return written.map_err(|error| failure(storage, id, error)),
         }
     }
 }
 
 /// Records the failure too, because for a recomputable block no caller may ever see it.
-fn failure(storage: &Storage, id: &BlockId, error: DiskError) -> Error {
+pub(super) fn failure(storage: &Storage, id: &BlockId, error: DiskError) -> Error {
     let error = match error {
-        DiskError::Quota(_) => {
+        DiskError::Quota(_) | DiskError::Fragmented(_) => {
             Error::DiskQuota { block: id.clone(), quota: storage.disk.as_ref().map_or(0, |disk| disk.quota.limit) }
         }
         DiskError::Io(failure) => {

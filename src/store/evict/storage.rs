@@ -1,11 +1,13 @@
 //! The parts of a store that writers, readers and eviction work with. They keep these alive, and not the store's
 //! producers or checkpoints.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
 
-use crate::disk::{Compression, Disk};
+use crate::codec::KindId;
+use crate::disk::{Compression, Disk, IndexFile, KindEntry};
 use crate::memory::Budget;
-use crate::store::catalog::{Catalog, Removed};
+use crate::store::catalog::Catalog;
 use crate::store::policy::{Costs, Meters};
 use crate::store::types::{BlockId, DatasetId, Error, Settings, Stats};
 use crate::sync::{Condvar, Lock};
@@ -22,6 +24,8 @@ pub(crate) struct Storage {
     pub(crate) costs: Costs,
     pub(crate) settings: Settings,
     pub(crate) writers: Arc<OpenWriters>,
+    /// The kinds of item that have an entry in the index. Each entry lives for as long as a block names it.
+    pub(super) kind_entries: Lock<HashMap<KindId, Weak<KindEntry>>>,
     pub(crate) last_disk_failure: Lock<Option<Error>>,
     /// The dataset that last had to evict its own blocks to read a large item, and the room that this took.
     pub(super) streaming_room: Lock<Option<(Option<DatasetId>, usize)>>,
@@ -31,17 +35,18 @@ pub(crate) struct Storage {
 }
 
 impl Storage {
-    pub(crate) fn new(budget: Budget, disk: Option<Arc<Disk>>, costs: Costs, settings: Settings) -> Self {
-        let (budget, quota) = (Arc::new(budget), disk.as_ref().map(|disk| Arc::clone(&disk.quota)));
+    pub(crate) fn new(budget: Arc<Budget>, disk: Option<Arc<Disk>>, costs: Costs, settings: Settings) -> Self {
+        let quota = disk.as_ref().map(|disk| Arc::clone(&disk.quota));
         let meters = Arc::new(Meters::new(&costs, settings.memory_compression != Compression::None, quota));
         Self {
-            catalog: Catalog::new(Arc::clone(&budget), Arc::clone(&meters), costs.recompute.is_some()),
+            catalog: Catalog::new(Arc::clone(&budget), Arc::clone(&meters), disk.clone(), costs.recompute.is_some()),
             budget,
             disk,
             meters,
             costs,
             settings,
             writers: Arc::default(),
+            kind_entries: Lock::default(),
             last_disk_failure: Lock::default(),
             streaming_room: Lock::default(),
             evictions_under_way: Lock::default(),
@@ -54,9 +59,17 @@ impl Storage {
         if len <= self.budget.largest_buffer() / 2 { wanted } else { Compression::None }
     }
 
-    pub(crate) fn remove_dataset(&self, dataset: &DatasetId) -> Removed {
-        self.streaming_room.lock().take_if(|(own, _)| own.as_ref() == Some(dataset));
-        self.catalog.remove_dataset(dataset)
+    /// # Panics
+    /// The store has none, and so refuses every level that would need it.
+    #[inline]
+    pub(crate) fn disk(&self) -> &Arc<Disk> {
+        self.disk.as_ref().expect("the level was checked")
+    }
+
+    /// Only a persistent folder has one.
+    #[inline]
+    pub(crate) fn index_file(&self) -> Option<&Arc<IndexFile>> {
+        self.disk.as_ref()?.index.as_ref()
     }
 
     pub(crate) fn stats(&self) -> Stats {
@@ -85,5 +98,6 @@ impl Storage {
 impl Drop for Storage {
     fn drop(&mut self) {
         self.catalog.clear();
+        self.disk.iter().for_each(|disk| disk.abandon());
     }
 }

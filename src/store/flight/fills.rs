@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::store::types::{BlockId, DatasetId};
+use crate::store::types::BlockId;
 
 use super::heartbeat::Heartbeat;
 use super::waiter::Flight;
@@ -115,9 +115,9 @@ impl Fills {
         self.remove(self.position(hash, id))
     }
 
-    pub(crate) fn cancel_dataset(&mut self, dataset: &DatasetId) -> impl Iterator<Item = Ended> {
+    pub(crate) fn cancel_where(&mut self, is_cancelled: impl Fn(&BlockId) -> bool) -> impl Iterator<Item = Ended> {
         self.passes.clear();
-        self.under_way.extract_if(.., move |fill| fill.id.dataset() == Some(dataset)).map(|fill| Ended(fill.flight))
+        self.under_way.extract_if(.., move |fill| is_cancelled(&fill.id)).map(|fill| Ended(fill.flight))
     }
 
     /// A pass is for the value that found no room, and not for one that takes its place.
@@ -159,7 +159,7 @@ mod tests {
         let second = fills.begin(7, &id);
         assert!(flight.has_ended() && !fills.abandon(first).has_waiters());
         assert!(fills.is_current(second) && !fills.is_current(first));
-        assert_eq!(fills.cancel_dataset(&DatasetId::rdd(0)).count(), 1);
+        assert_eq!(fills.cancel_where(|other| *other == id).count(), 1);
     }
 
     #[test]

@@ -59,6 +59,11 @@ impl Waiter {
         chain::is_pool_thread() || self.flight.filler.is_this_threads()
     }
 
+    /// Fails if this thread is inside the fill that it would wait for.
+    pub(crate) fn unless_own(self) -> Result<Self, Cycle> {
+        if chain::is_filling(self.request) { Err(Cycle) } else { Ok(self) }
+    }
+
     /// Waits for as long as the filler makes progress every `patience`, and says whether the attempt ended. A filler
     /// that needs this thread stops making progress, so this cannot deadlock.
     pub(crate) fn wait_while_it_progresses(self, patience: Duration) -> bool {

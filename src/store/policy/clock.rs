@@ -34,6 +34,10 @@ impl Clock {
         self.0.load(Relaxed).wrapping_add(pending.0.get())
     }
 
+    pub(crate) fn skip_to(&self, stamp: u64) {
+        self.0.fetch_max(stamp, Relaxed);
+    }
+
     /// Stamps a use at a named level. The stamp is later than all of this thread's.
     #[inline]
     pub(crate) fn tick(&self, pending: &PendingTicks) -> u64 {

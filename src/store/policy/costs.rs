@@ -77,8 +77,8 @@ pub(crate) struct Speeds {
 }
 
 impl Speeds {
-    /// Making or opening a file takes about as long as moving this many bytes.
-    pub(crate) const FILE_BYTES: usize = 32 << 10;
+    /// Starting to write or read a block on disk takes about as long as moving this many bytes.
+    pub(crate) const FILE_BYTES: usize = 8 << 10;
 }
 
 /// Moving averages of the store's own speeds.
@@ -121,7 +121,7 @@ impl Meters {
             read: self.read.rate(),
             pack: self.pack.rate(),
             unpack: self.unpack.rate(),
-            disk_room: quota.map_or(0, |quota| quota.limit.saturating_sub(quota.used())) as f64,
+            disk_room: quota.map_or(0, |quota| quota.room()) as f64,
         }
     }
 

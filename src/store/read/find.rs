@@ -18,6 +18,7 @@ use super::promote::promote;
 use super::reader::{FileRead, Reader, Recover};
 use super::recover::{has_delivered_only_groups, skip_delivered};
 use super::stream::Stream;
+use super::validate::{needs_validation, validate};
 
 /// How to compute a block.
 pub(crate) struct Recipe<'p, C: Codec> {
@@ -26,12 +27,14 @@ pub(crate) struct Recipe<'p, C: Codec> {
     pub(crate) origin: Origin,
     /// How long a rayon thread waits for another's fill that shows no progress.
     pub(crate) patience: Duration,
+    /// What an async producer took to get the items ready.
+    pub(crate) time_so_far: Duration,
     pub(crate) producer: Producer<'p, C>,
 }
 
 impl<'p, C: Codec> Recipe<'p, C> {
     pub(crate) fn new(level: StorageLevel, producer: Producer<'p, C>) -> Self {
-        Self { level, origin: Origin::Recomputable, patience: Duration::ZERO, producer }
+        Self { level, origin: Origin::Recomputable, patience: Duration::ZERO, time_so_far: Duration::ZERO, producer }
     }
 }
 
@@ -39,6 +42,8 @@ pub(crate) struct Finder<'a, C> {
     pub(crate) target: &'a Target<'a, C>,
     /// Whether a block on disk is brought back to memory.
     pub(crate) promotes: bool,
+    /// Whether a file of one chunk is loaded at once.
+    pub(crate) reads_ahead: bool,
 }
 
 pub(crate) enum Found<'a, 'p, C: Codec> {
@@ -85,19 +90,23 @@ impl<'a, C: Codec> Finder<'a, C> {
                 catalog::Found::BeingFilled(waiter) => return Ok(Found::BeingFilled(waiter)),
                 catalog::Found::Claimed(claim) => break Found::Claimed(claim),
                 catalog::Found::Missing(ghost) => break Found::Missing(ghost),
-                catalog::Found::OtherKind(pin) => {
-                    let (stored, requested) = (pin.class().kind.to_string(), self.target.kind().to_string());
-                    return Err(Error::WrongType { block: id.clone(), stored, requested });
-                }
+                catalog::Found::OtherKind(pin) => return Err(self.target.wrong_type(id, &pin.class().kind)),
                 catalog::Found::OnDisk(pin) => match (pin.class().origin(), self.read_file(id, pin, recipe)) {
                     (_, Ok(reader)) => return Ok(Found::Hit(reader)),
                     // The file has been forgotten, so the next look is a miss.
                     (Origin::Recomputable, Err(Error::Damaged { .. })) => {}
+                    (Origin::Irreplaceable, Err(error)) | (_, Err(error @ Error::WrongType { .. })) => {
+                        return Err(error);
+                    }
                     (Origin::Recomputable, Err(error)) => break Found::Unreadable(error),
-                    (Origin::Irreplaceable, Err(error)) => return Err(error),
                 },
             }
         };
+        match missed {
+            Found::Claimed(_) => storage.record_absence(&key)?,
+            _ if catalog.is_closed() => return Err(Error::Closed),
+            _ => {}
+        }
         catalog.count(id, Counter::Miss);
         Ok(missed)
     }
@@ -148,10 +157,17 @@ impl<'a, C: Codec> Finder<'a, C> {
             let speeds = storage.meters.speeds();
             Bid::new(pin.view().candidate(None, speeds), Some(before), storage.catalog.now(), speeds)
         });
+        let (target, is_suspect) = (&Target { layout, ..self.target.clone() }, needs_validation(self.target, &pin));
         storage.catalog.note_file_read(&pin);
-        let file = OpenFile::of_block(storage, id, pin)?;
-        let promoted =
-            if promotes { promote(&Target { layout, ..self.target.clone() }, id, &file, bid)? } else { None };
+        let mut file = OpenFile::of_block(pin);
+        if is_suspect {
+            validate(target, id, &mut file, !promotes)?;
+        }
+        let promotes = promotes && (!is_suspect || file.pin().is_some_and(|pin| !needs_validation(target, pin)));
+        let promoted = if promotes { promote(target, id, &file, bid)? } else { None };
+        if promoted.is_none() && self.reads_ahead {
+            file.load_only_chunk(storage, id)?;
+        }
         storage.catalog.count(id, Counter::DiskHit);
         Ok(match promoted {
             Some(pin) => Reader::of_memory(storage, id, codec, pin),
@@ -175,14 +191,14 @@ impl<'a, C: Codec> Finder<'a, C> {
         let storage = self.target.storage;
         let started = flight::producing(storage.catalog.request(&storage.catalog.key(id)), || {
             storage.catalog.count(id, Counter::Compute);
-            (Computation::start(storage, id, recipe.level, ghost), (recipe.producer)())
+            (Computation::start(storage, id, recipe.level, ghost).after(recipe.time_so_far), (recipe.producer)())
         });
         let (computation, source) = started.map_err(|Cycle| Error::Cycle { block: id.clone() })?;
         Ok((computation, source.map_err(|fault| fault.in_block(id))?))
     }
 
     /// Runs the producer for this reader alone.
-    fn stream<'p>(
+    pub(crate) fn stream<'p>(
         &self,
         id: &BlockId,
         mut recipe: Recipe<'p, C>,
@@ -198,7 +214,7 @@ impl<'a, C: Codec> Finder<'a, C> {
     }
 
     /// Runs the producer, and stores what it gives if there is room.
-    fn fill<'p>(
+    pub(crate) fn fill<'p>(
         &self,
         claim: &Claim<'_>,
         mut recipe: Recipe<'p, C>,
@@ -215,31 +231,25 @@ impl<'a, C: Codec> Finder<'a, C> {
                 return Ok(Reader::of_stream(
                     codec,
                     *layout,
-                    Stream::resuming(*draft.expect("a read keeps its items"), unread)?,
+                    Stream::resuming(*draft.expect("a read keeps its items"), unread),
                 ));
             }
         };
         if placement != Placement::Disk {
             return Ok(Reader::of_memory(storage, id, codec, pin));
         }
-        match OpenFile::of_block(storage, id, pin) {
-            Ok(file) => Ok(Reader::of_file(
-                storage,
-                id,
-                codec,
-                *layout,
-                file,
-                (may_recover && !must_keep).then(|| Box::new(recipe) as _),
-            )),
-            Err(error) if must_keep => Err(error),
-            Err(_) => self.stream(id, recipe, None),
-        }
+        let recovery = (may_recover && !must_keep).then(|| Box::new(recipe) as _);
+        Ok(Reader::of_file(storage, id, codec, *layout, OpenFile::of_block(pin), recovery))
     }
 }
 
 impl<'p, C: Codec> Recover<'p, C> for Recipe<'p, C> {
     fn resume(self: Box<Self>, old: &FileRead<'p, C>, codec: &C, layout: Layout) -> Result<Reader<'p, C>, Error> {
-        let finder = Finder { target: &Target { storage: &old.storage, codec: codec.clone(), layout }, promotes: true };
+        let finder = Finder {
+            target: &Target { storage: &old.storage, codec: codec.clone(), layout },
+            promotes: true,
+            reads_ahead: false,
+        };
         // Packing keeps values, but not what lies under a null or in padding. The checksum of a frame covers that too,
         // so such a frame is compared with items that come straight from the producer.
         let has_loose_bytes = |table: Table| !table.has_row_items() || layout == Layout::Spark;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::arena::Buffer;
-use crate::disk::{self, Frame, IoFailure, Packing, SpillReader};
+use crate::disk::{Frame, IoFailure, Layout, Packing, SpillReader};
 use crate::memory::InTransit;
 use crate::store::block::{DiskCopy, Pin};
 use crate::store::evict::Storage;
@@ -37,32 +37,50 @@ pub(super) fn unpack(
     Ok((plain, end))
 }
 
-/// A block's file, open for reading.
+/// A block's copy on disk, as one reader has it.
 pub(super) struct OpenFile {
+    source: Source,
     reader: SpillReader,
-    pub(super) copy: Arc<DiskCopy>,
-    /// `None` for the file of a block that was not kept.
-    pub(super) pin: Option<Pin>,
+    /// The plain chunk of a file that has no other, if it has been loaded ahead of the reader's call.
+    pub(super) only_chunk: Option<InTransit<Buffer>>,
     /// Set when a read finds damage and the store forgets the file, so that a recompute may take its place. A block
     /// that has meanwhile been removed or replaced must not come back from its old producer.
     pub(super) was_forgotten: Cell<bool>,
 }
 
+enum Source {
+    Stored(Pin),
+    NotKept(DiskCopy),
+}
+
 impl OpenFile {
-    pub(super) fn of_block(storage: &Storage, id: &BlockId, pin: Pin) -> Result<Self, Error> {
-        Self::open(storage, id, Arc::clone(pin.view().file().expect("it is the copy on disk")), Some(pin))
+    pub(super) fn of_block(pin: Pin) -> Self {
+        Self::new(Source::Stored(pin))
     }
 
-    pub(super) fn open(storage: &Storage, id: &BlockId, copy: Arc<DiskCopy>, pin: Option<Pin>) -> Result<Self, Error> {
-        let started = Instant::now();
-        let reader = copy.file.open().map_err(|cause| unreadable(storage, id, (&copy, pin.as_ref()), cause).0)?;
-        copy.add_time(storage.meters.read.record(Speeds::FILE_BYTES, started));
-        Ok(Self { reader, copy, pin, was_forgotten: Cell::new(false) })
+    pub(super) fn not_kept(copy: DiskCopy) -> Self {
+        Self::new(Source::NotKept(copy))
+    }
+
+    fn new(source: Source) -> Self {
+        Self { source, reader: SpillReader::default(), only_chunk: None, was_forgotten: Cell::new(false) }
+    }
+
+    pub(super) fn pin(&self) -> Option<&Pin> {
+        if let Source::Stored(pin) = &self.source { Some(pin) } else { None }
+    }
+
+    #[inline]
+    pub(super) fn layout(&self) -> Layout<'_> {
+        match &self.source {
+            Source::Stored(pin) => pin.view().file().expect("it is the copy on disk").layout(),
+            Source::NotKept(copy) => copy.file.layout(),
+        }
     }
 
     /// The frame that holds item `position`.
     pub(super) fn frame_at(&self, storage: &Storage, id: &BlockId, position: u64) -> Result<Option<Frame>, Error> {
-        self.reader.frame_at(&self.copy.file, position).map_err(|cause| self.fail(storage, id, cause))
+        self.reader.frame_at(storage.disk(), self.layout(), position).map_err(|cause| self.fail(storage, id, cause))
     }
 
     /// The plain chunk that holds item `position`.
@@ -78,9 +96,31 @@ impl OpenFile {
             return self.with_group(storage, id, &frame, |at| groups.chunk_at(at, position)).map(Some);
         }
         groups.close();
-        let mut buffer = storage.read_buffer(id, Self::room_for(&frame)).map_err(Fault::Other)?;
-        self.read_plain(storage, id, &frame, &mut buffer).map_err(Fault::File)?;
-        Ok(Some((buffer, Progress { end: frame.end, digest: frame.digest() })))
+        Ok(Some((self.load(storage, id, &frame)?, Progress { end: frame.end, digest: frame.digest() })))
+    }
+
+    /// Loads a file of one chunk, so that its reader has no more to wait for.
+    pub(super) fn load_only_chunk(&mut self, storage: &Storage, id: &BlockId) -> Result<(), Error> {
+        if let Some(frame) = self.layout().only_chunk().filter(|_| self.only_chunk.is_none()) {
+            self.only_chunk = Some(self.load(storage, id, &frame)?);
+        }
+        Ok(())
+    }
+
+    /// Takes the chunk that was loaded ahead, if it holds item `position`.
+    pub(super) fn take_only_chunk(&mut self, position: u64) -> Option<(InTransit<Buffer>, Progress)> {
+        let (chunk, frame) = (self.only_chunk.take()?, self.layout().only_chunk()?);
+        (position < frame.end).then_some((chunk, Progress { end: frame.end, digest: frame.digest() }))
+    }
+
+    fn load(&self, storage: &Storage, id: &BlockId, frame: &Frame) -> Result<InTransit<Buffer>, Fault> {
+        let (bytes, limit) = (Self::room_for(frame), storage.budget.largest_buffer());
+        // An earlier process may have had a larger budget. No wait would find the room.
+        if bytes > limit && self.pin().is_some_and(|pin| pin.class().kind.is_restored()) {
+            return Err(Fault::Other(Error::ItemTooLarge { block: id.clone(), bytes, limit }));
+        }
+        let mut buffer = storage.read_buffer(id, bytes).map_err(Fault::Other)?;
+        self.read_plain(storage, id, frame, &mut buffer).map(|()| buffer).map_err(Fault::File)
     }
 
     /// Gives `work` the group in `frame`, to read what it needs of it.
@@ -93,10 +133,11 @@ impl OpenFile {
     ) -> T {
         let read = |range: Range<usize>, out: &mut Vec<u8>| {
             let (len, started) = (range.len(), Instant::now());
-            self.reader
-                .read_range(&self.copy.file, frame, range, out)
+            storage
+                .disk()
+                .read_range(self.layout(), frame, range, out)
                 .map_err(|cause| self.fail(storage, id, cause))?;
-            self.copy.add_time(storage.meters.read.record(len, started));
+            self.note_read(storage, len, started);
             Ok(())
         };
         work(GroupAt { storage, id, bytes: GroupBytes::File(frame.stored_len(), &read), end: frame.end })
@@ -116,8 +157,8 @@ impl OpenFile {
         stored: &mut [u8],
     ) -> Result<(), Error> {
         let started = Instant::now();
-        self.reader.read(&self.copy.file, frame, stored).map_err(|cause| self.fail(storage, id, cause))?;
-        self.copy.add_time(storage.meters.read.record(stored.len(), started));
+        storage.disk().read(self.layout(), frame, stored).map_err(|cause| self.fail(storage, id, cause))?;
+        self.note_read(storage, stored.len() + start_bytes(frame), started);
         Ok(())
     }
 
@@ -128,32 +169,45 @@ impl OpenFile {
         frame: &Frame,
         buffer: &mut InTransit<Buffer>,
     ) -> Result<(), Error> {
-        let started = Instant::now();
-        let read = frame.packing.read_into(buffer, |stored| self.reader.read(&self.copy.file, frame, stored));
-        read.map_err(|cause| self.fail(storage, id, cause))?;
-        buffer.truncate(frame.packing.plain_len());
-        self.copy.add_time(storage.meters.read.record(buffer.len(), started));
+        let (started, plain_len) = (Instant::now(), frame.packing.plain_len());
+        let (plain, stored) = buffer.split_at_mut(plain_len);
+        let stored = if frame.packing.is_plain() { &mut *plain } else { stored };
+        storage.disk().read(self.layout(), frame, stored).map_err(|cause| self.fail(storage, id, cause))?;
+        let (plain, stored) = buffer.split_at_mut(plain_len);
+        if !frame.packing.is_plain() && !frame.packing.unpack(stored, plain) {
+            return Err(self.invalid(storage, id, "a chunk does not decompress"));
+        }
+        buffer.truncate(plain_len);
+        self.note_read(storage, plain_len + start_bytes(frame), started);
         Ok(())
     }
 
-    fn fail(&self, storage: &Storage, id: &BlockId, cause: io::Error) -> Error {
-        let (error, was_forgotten) = unreadable(storage, id, (&self.copy, self.pin.as_ref()), cause);
-        self.was_forgotten.set(self.was_forgotten.get() || was_forgotten);
-        error
+    /// The error for bytes that pass their checksums, and yet are wrong.
+    pub(super) fn invalid(&self, storage: &Storage, id: &BlockId, reason: &str) -> Error {
+        let cause = io::Error::new(io::ErrorKind::InvalidData, reason);
+        self.fail(storage, id, IoFailure(storage.disk().path_of(self.layout()), cause))
+    }
+
+    fn note_read(&self, storage: &Storage, bytes: usize, started: Instant) {
+        let time = storage.meters.read.record(bytes, started);
+        self.pin().into_iter().for_each(|pin| pin.class().sums.add_disk_time(time));
+    }
+
+    /// The error for a file that could not be read. If its bytes are lost, the store forgets it.
+    fn fail(&self, storage: &Storage, id: &BlockId, failure: IoFailure) -> Error {
+        if !failure.is_damage() {
+            return Error::of_io(failure);
+        }
+        storage.catalog.count(id, Counter::DamagedRead);
+        if self.pin().is_some_and(|pin| storage.catalog.forget_file(pin)) {
+            self.was_forgotten.set(true);
+            storage.record_changes();
+        }
+        Error::Damaged { block: id.clone(), path: failure.0, cause: Arc::new(failure.1) }
     }
 }
 
-/// The error for a file that could not be read, and whether the store has forgotten the file because of it.
-fn unreadable(
-    storage: &Storage,
-    id: &BlockId,
-    (copy, pin): (&DiskCopy, Option<&Pin>),
-    cause: io::Error,
-) -> (Error, bool) {
-    if !disk::is_damage(&cause) {
-        return (Error::of_io(IoFailure(copy.file.path(), cause)), false);
-    }
-    storage.catalog.count(id, Counter::DamagedRead);
-    let was_forgotten = pin.is_some_and(|pin| storage.catalog.forget_file(pin));
-    (Error::Damaged { block: id.clone(), path: copy.file.path(), cause: Arc::new(cause) }, was_forgotten)
+/// What the meter of the disk's speed adds to a frame's bytes, for the work of starting on its block.
+fn start_bytes(frame: &Frame) -> usize {
+    if frame.is_first() { Speeds::FILE_BYTES } else { 0 }
 }

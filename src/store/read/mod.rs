@@ -3,6 +3,7 @@
 #[cfg(feature = "arrow")]
 mod batches;
 mod describe;
+mod errand;
 mod export;
 mod find;
 mod load;
@@ -13,6 +14,7 @@ mod scan;
 #[cfg(feature = "arrow")]
 mod scan_arrow;
 mod stream;
+mod validate;
 
 pub(crate) use describe::ColumnInGroup;
 pub(crate) use export::{Exporter, export};

@@ -1,11 +1,9 @@
 //! Bringing a block back from disk to memory.
 #![allow(unsafe_code)]
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use crate::codec::Codec;
 use crate::disk::Packing;
-use crate::store::block::{DiskCopy, Holder, Part, Pin, Pinned, RECORD_BYTES};
+use crate::store::block::{Holder, Part, Pin, Pinned, RECORD_BYTES};
 use crate::store::group::{Fault, GroupReader};
 use crate::store::policy::Bid;
 use crate::store::types::{BlockId, Error, Origin};
@@ -14,11 +12,11 @@ use crate::store::write::{Copier, Draft, Role, Target, UnplacedData, UnplacedPar
 use super::load::OpenFile;
 
 /// The right to promote a block. Other readers use its file meanwhile.
-struct Promotion<'a>(&'a DiskCopy);
+struct Promotion<'a>(&'a Pin);
 
 impl Drop for Promotion<'_> {
     fn drop(&mut self) {
-        self.0.is_being_promoted.store(false, Relaxed);
+        self.0.record().set_being_promoted(false);
     }
 }
 
@@ -31,15 +29,16 @@ pub(super) fn promote<C: Codec>(
     file: &OpenFile,
     bid: Option<Bid>,
 ) -> Result<Option<Pin>, Error> {
-    let Some(pin) = file.pin.as_ref().filter(|_| !file.copy.is_being_promoted.swap(true, Relaxed)) else {
+    let Some(pin) = file.pin().filter(|pin| pin.record().set_being_promoted(true)) else {
         return Ok(None);
     };
-    let _promotion = Promotion(&file.copy);
+    let _promotion = Promotion(pin);
     let (storage, level) = (target.storage, pin.class().level);
     let mut draft = Draft::new(target, id, level, Origin::Recomputable, Role::Promotion(bid));
     let facts = pin.view().facts();
     let spare = if facts.largest_chunk > storage.budget.chunk { storage.streaming_room(id) } else { 0 };
-    let bytes = facts.memory_bytes.saturating_add(file.copy.file.chunks() * Part::BYTES + RECORD_BYTES + spare);
+    let bytes = facts.memory_bytes.saturating_add(RECORD_BYTES + spare);
+    let bytes = bytes.saturating_add(file.layout().chunks().saturating_mul(Part::BYTES));
     if !storage.could_cache(draft.rule(id), bytes, !draft.takes_objects()) {
         return Ok(None);
     }

@@ -4,15 +4,18 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::arena::Buffer;
 use crate::codec::Codec;
 use crate::codec::packed::Table;
 use crate::disk::Packing;
+use crate::memory::InTransit;
 use crate::row::Layout;
 use crate::store::block::{Data, Flag, Holder, Pin, Pinned, Value};
 use crate::store::evict::Storage;
 use crate::store::group::{Fault, GroupAt, GroupBytes, GroupReader, OpenGroup, Progress};
 use crate::store::types::{BlockId, Error, Placement};
 
+use super::errand::Errand;
 use super::load::{self, OpenFile};
 use super::stream::Stream;
 
@@ -49,6 +52,14 @@ enum Other<'p, C: Codec> {
     Compressed(Pin, Arc<Storage>, BlockId, GroupReader),
     Disk(FileRead<'p, C>),
     Stream(Box<StreamRead<'p, C>>),
+    /// The reader itself is on another thread, loading a chunk. These are its placement and its number of items.
+    Away(Errand<Loading<'p, C>>, Option<Placement>, Option<u64>),
+}
+
+struct Loading<'p, C: Codec> {
+    reader: Reader<'p, C>,
+    from: u64,
+    loaded: Option<Result<Option<Pinned<C>>, Error>>,
 }
 
 pub(super) struct FileRead<'p, C: Codec> {
@@ -62,6 +73,14 @@ pub(super) struct FileRead<'p, C: Codec> {
 }
 
 impl<C: Codec> FileRead<'_, C> {
+    fn chunk_at(&mut self, position: u64) -> Result<Option<(InTransit<Buffer>, Progress)>, Fault> {
+        let loaded = self.file.take_only_chunk(position);
+        loaded.map_or_else(
+            || self.file.chunk_at(&self.storage, &self.id, &mut self.groups, position),
+            |loaded| Ok(Some(loaded)),
+        )
+    }
+
     fn note(&mut self, progress: Progress) {
         if progress.end > self.delivered.end {
             self.delivered = progress;
@@ -156,6 +175,7 @@ impl<'p, C: Codec> Reader<'p, C> {
             Supply::Other(other) => match &**other {
                 Other::Compressed(..) => Some(Placement::Serialized),
                 Other::Disk(_) => Some(Placement::Disk),
+                Other::Away(_, placement, _) => *placement,
                 Other::Stream(_) => None,
             },
         }
@@ -167,7 +187,8 @@ impl<'p, C: Codec> Reader<'p, C> {
             Supply::InPlace(pin) => Some(pin.view().items()),
             Supply::Other(other) => match &**other {
                 Other::Compressed(pin, ..) => Some(pin.view().items()),
-                Other::Disk(read) => Some(read.file.copy.file.items()),
+                Other::Disk(read) => Some(read.file.layout().items()),
+                Other::Away(.., items) => *items,
                 Other::Stream(_) => None,
             },
         }
@@ -251,6 +272,7 @@ impl<'p, C: Codec> Reader<'p, C> {
         let position = self.position;
         let Supply::Other(other) = &mut self.supply else { return self.next_chunk() };
         let (holder, end) = match &mut **other {
+            Other::Away(..) => return self.come_back().unwrap_or_else(|| self.next_chunk()),
             Other::Compressed(pin, storage, id, groups) => match part_at(pin, position) {
                 Some((_, end, Some((stored, packing)))) if !packing.is_plain() => {
                     let (chunk, end) = load::unpack(storage, id, groups, (stored, packing, end), position)?;
@@ -262,7 +284,7 @@ impl<'p, C: Codec> Reader<'p, C> {
                     return Ok(None);
                 }
             },
-            Other::Disk(read) => match read.file.chunk_at(&read.storage, &read.id, &mut read.groups, position) {
+            Other::Disk(read) => match read.chunk_at(position) {
                 Ok(Some((buffer, progress))) => {
                     read.note(progress);
                     (Holder::Loaded(buffer), progress.end)
@@ -324,10 +346,36 @@ impl<'p, C: Codec> Reader<'p, C> {
                 Ok(_) => return Ok(false),
                 Err(error) => Err(Fault::File(error)),
             },
-            Other::Stream(_) => return Ok(false),
+            Other::Stream(_) | Other::Away(..) => return Ok(false),
         };
         self.position = progress.map_or(self.position, |progress| progress.end);
         outcome.or_else(|fault| self.recover(fault)).map(|()| true)
+    }
+
+    /// Whether the next chunk can be had without waiting for a disk, for memory or for a producer.
+    fn is_ready(&self) -> bool {
+        let Supply::Other(other) = &self.supply else { return true };
+        match &**other {
+            Other::Compressed(pin, ..) => {
+                part_at(pin, self.position).and_then(|part| part.2).is_none_or(|(_, packing)| packing.is_plain())
+            }
+            Other::Disk(read) => read.file.only_chunk.is_some() || self.position >= read.file.layout().items(),
+            Other::Stream(_) | Other::Away(..) => false,
+        }
+    }
+
+    /// Takes the reader back from another thread, and returns what it loaded there if that is still what comes next.
+    fn come_back(&mut self) -> Option<Result<Option<Pinned<C>>, Error>> {
+        let Supply::Other(other) = &mut self.supply else { return None };
+        let Other::Away(errand, ..) = &mut **other else { return None };
+        let (Loading { reader, from, loaded }, position) = (errand.take_back(), self.position);
+        *self = reader;
+        if position == from {
+            return loaded;
+        }
+        loaded.into_iter().flatten().flatten().for_each(|chunk| self.hand_back(chunk));
+        self.position = position;
+        None
     }
 
     /// Becomes a reader of the recomputed block, at the same position, if the fault is its file's and that can be done.
@@ -348,10 +396,43 @@ impl<'p, C: Codec> Reader<'p, C> {
     #[inline]
     fn deliver(&mut self, holder: Holder, end: u64) -> Pinned<C> {
         // SAFETY: each constructor is given items of this codec and layout. Only a `Serialized` copy
-        // has compressed parts, which were unpacked above, and a pinned one is not compressed further, and bytes from a file passed a checksum that never left memory.
+        // has compressed parts, which were unpacked above, and a pinned one is not compressed further. Bytes from a
+        // file passed a checksum that never left memory or, if an earlier process wrote them, have been validated.
         let chunk = unsafe { Pinned::new(self.codec.clone(), self.layout, holder) };
         let before = chunk.len() - (end - std::mem::replace(&mut self.position, end)) as usize;
         chunk.skip(before)
+    }
+}
+
+impl<C: Codec> Reader<'static, C> {
+    /// As [`Reader::next_chunk`], for any runtime. If the future is dropped, no item is lost: the next call gives the
+    /// chunk that this one would have.
+    ///
+    /// # Errors
+    /// The same as [`Reader::next_chunk`].
+    pub async fn next_chunk_async(&mut self) -> Result<Option<Pinned<C>>, Error> {
+        while !self.is_ready() {
+            let (placement, items, from) = (self.placement(), self.items(), self.position);
+            let Supply::Other(other) = &mut self.supply else { break };
+            if !matches!(**other, Other::Away(..)) {
+                let here = std::mem::replace(&mut **other, Other::Away(Errand::none(), placement, items));
+                let reader = Self {
+                    codec: self.codec.clone(),
+                    layout: self.layout,
+                    position: from,
+                    supply: Supply::Other(Box::new(here)),
+                };
+                let load = |loading: &mut Loading<'static, C>| loading.loaded = Some(loading.reader.next_chunk());
+                **other = Other::Away(Errand::start(Loading { reader, from, loaded: None }, load), placement, items);
+            }
+            if let Other::Away(errand, ..) = &mut **other {
+                errand.finish().await;
+            }
+            if let Some(loaded) = self.come_back() {
+                return loaded;
+            }
+        }
+        self.next_chunk()
     }
 }
 

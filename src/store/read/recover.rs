@@ -94,7 +94,7 @@ fn gives_frame<C: Codec>(
         return Ok(false);
     }
     fill.seal(plain, codec.shape(layout), 0);
-    Ok(old.file.copy.file.is_checksum_of(frame, |hasher| {
+    Ok(old.storage.disk().is_checksum_of(frame, |hasher| {
         let Ok(_) = frame.packing.compression.pack_to::<Infallible>(plain, piece_len, scratch, |stored| {
             hasher.write(stored);
             Ok(())

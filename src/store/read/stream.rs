@@ -55,16 +55,17 @@ impl<'p, C: Codec> Stream<'p, C> {
         }
     }
 
-    pub(super) fn resuming(mut draft: Draft<C>, source: Option<BoxedSource<'p, C>>) -> Result<Self, Error> {
+    pub(super) fn resuming(mut draft: Draft<C>, source: Option<BoxedSource<'p, C>>) -> Self {
         draft.unstage();
-        let (as_objects, copy) = (draft.takes_objects(), draft.take_file().filter(|copy| copy.file.items() > 0));
+        let (as_objects, copy) =
+            (draft.takes_objects(), draft.take_file().filter(|copy| copy.file.layout().items() > 0));
         let Draft { storage, chunker, parts, role: Role::Read(computation), .. } = draft else {
             unreachable!("it is being read")
         };
         let mut stream = Self::new(&storage, chunker, source, as_objects, computation);
-        stream.written = copy.map(|copy| OpenFile::open(&storage, stream.id(), copy, None)).transpose()?;
+        stream.written = copy.map(OpenFile::not_kept);
         stream.held = parts;
-        Ok(stream)
+        stream
     }
 
     pub(super) fn id(&self) -> &BlockId {

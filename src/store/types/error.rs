@@ -60,6 +60,19 @@ pub enum Error {
     /// may pass, such as a lack of descriptors. The block that such a file holds is still stored.
     #[error("cannot use {path}: {cause}")]
     Io { path: PathBuf, cause: Arc<io::Error> },
+    /// Another store, in this process or another, has the persistent folder open.
+    #[error("cannot open {path}: another store has it open")]
+    FolderInUse { path: PathBuf },
+    /// The persistent folder was written under another key, or with or without one.
+    #[error("cannot open {path}: {reason}")]
+    WrongKey { path: PathBuf, reason: &'static str },
+    /// The persistent folder is of a later format, has lost its header, or has more irreplaceable blocks than the quota or
+    /// the budget allows.
+    #[error("cannot open {path}: {reason}")]
+    Folder { path: PathBuf, reason: String },
+    /// The store has been [closed](crate::BlockManager::close).
+    #[error("the store is closed")]
+    Closed,
     /// A block's file is missing or has changed, and the block could not be recomputed.
     #[error("block {block} cannot be read from {path}: {cause}")]
     Damaged { block: BlockId, path: PathBuf, cause: Arc<io::Error> },

@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::column::cursor::{Cursor, Decoded, Malformed, Put};
+
 /// A group of blocks that are removed together, and that by default never evict one another.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DatasetId(Group);
@@ -15,6 +17,14 @@ enum Group {
     Broadcast(u64),
     Named(Arc<str>),
     Lineage(u64),
+    Temporary(Arc<str>, u64),
+    /// `name@version`, and a number whose upper half is the count of partitions and whose lower is the name's length.
+    Versioned(Arc<str>, u64),
+}
+
+fn next_number() -> u64 {
+    static DATASETS: AtomicU64 = AtomicU64::new(0);
+    DATASETS.fetch_add(1, Ordering::Relaxed)
 }
 
 impl DatasetId {
@@ -38,13 +48,29 @@ impl DatasetId {
         Self(Group::Named(name.into()))
     }
 
-    /// One that no other dataset of this process has.
-    pub(crate) fn unique() -> Self {
-        static DATASETS: AtomicU64 = AtomicU64::new(0);
-        Self(Group::Lineage(DATASETS.fetch_add(1, Ordering::Relaxed)))
+    /// A dataset that equals no other, and whose blocks never outlive the process, even in a
+    /// [persistent folder](crate::Builder::persistent_disk). It prints as `label#number`.
+    pub fn temporary(label: impl Into<Arc<str>>) -> Self {
+        Self(Group::Temporary(label.into(), next_number()))
     }
 
-    /// A code for its kind, which is not 0, and its number or its name.
+    /// The same, for a dataset with lineage.
+    pub(crate) fn unique() -> Self {
+        Self(Group::Lineage(next_number()))
+    }
+
+    /// The same items cut into another number of partitions are another dataset.
+    pub(crate) fn versioned(name: &str, version: &str, partitions: u32) -> Self {
+        Self(Group::Versioned(format!("{name}@{version}").into(), u64::from(partitions) << 32 ^ name.len() as u64))
+    }
+
+    /// Whether it means the same in another process.
+    #[inline]
+    pub(crate) fn persists(&self) -> bool {
+        !matches!(self.0, Group::Lineage(_) | Group::Temporary(..))
+    }
+
+    /// A code for its kind, which is not 0, and the number and name that tell it from others.
     #[inline(always)]
     pub(crate) fn parts(&self) -> (u8, u64, Option<&str>) {
         match &self.0 {
@@ -53,12 +79,17 @@ impl DatasetId {
             &Group::Broadcast(number) => (3, number, None),
             &Group::Lineage(number) => (4, number, None),
             Group::Named(name) => (5, 0, Some(name)),
+            Group::Versioned(name, number) => (6, *number, Some(name)),
+            &Group::Temporary(_, number) => (7, number, None),
         }
     }
 
     /// The heap memory of its name.
     pub(crate) fn name_bytes(&self) -> usize {
-        if let Group::Named(name) = &self.0 { name.len() + 40 } else { 0 }
+        match &self.0 {
+            Group::Named(name) | Group::Temporary(name, _) | Group::Versioned(name, _) => name.len() + 40,
+            _ => 0,
+        }
     }
 
     /// The block with this number in the dataset.
@@ -134,7 +165,8 @@ impl BlockId {
     /// Whether it is one number in a dataset that has no name.
     #[inline(always)]
     pub(crate) fn is_numbered(&self) -> bool {
-        matches!(self.member, Member::Number(_)) && !matches!(self.dataset, Some(DatasetId(Group::Named(_))))
+        matches!(self.member, Member::Number(_))
+            && !matches!(self.dataset, Some(DatasetId(Group::Named(_) | Group::Versioned(..))))
     }
 
     /// The block's number in its dataset, if it has one.
@@ -146,6 +178,52 @@ impl BlockId {
     }
 }
 
+/// An id in a persistent folder: a byte for the kinds of its dataset and member, and then their numbers and names.
+impl BlockId {
+    pub(crate) fn write(&self, out: &mut Vec<u8>) {
+        let put_name = |out: &mut Vec<u8>, name: &str| {
+            out.put_count(name.len());
+            out.extend_from_slice(name.as_bytes());
+        };
+        let ((dataset_kind, number, name), first) = (self.dataset().map_or((0, 0, None), DatasetId::parts), out.len());
+        out.push(dataset_kind << 2);
+        self.dataset.iter().for_each(|_| out.put_varint(number));
+        name.into_iter().for_each(|name| put_name(out, name));
+        let member_kind = match &self.member {
+            Member::Whole => 0,
+            &Member::Number(number) => (out.put_varint(number), 1).1,
+            &Member::Pair(first, second) => ([first, second.into()].map(|number| out.put_varint(number)), 2).1,
+            Member::Name(name) => (put_name(out, name), 3).1,
+        };
+        out[first] |= member_kind;
+    }
+
+    #[inline]
+    pub(crate) fn read(input: &mut Cursor<'_>) -> Decoded<Self> {
+        let name = |input: &mut Cursor<'_>| {
+            str::from_utf8(input.sized()?).map(Arc::from).or(Err(Malformed("a name is not UTF-8")))
+        };
+        let short = |input: &mut Cursor<'_>| input.count(u32::MAX as usize).map(|number| number as u32);
+        let kinds = input.byte()?;
+        let group = match kinds >> 2 {
+            0 => None,
+            1 => Some(Group::Rdd(short(input)?)),
+            2 => Some(Group::Shuffle(short(input)?)),
+            3 => Some(Group::Broadcast(input.varint()?)),
+            5 => Some(input.count(0).and_then(|_| name(input)).map(Group::Named)?),
+            6 => Some(input.varint().and_then(|number| Ok(Group::Versioned(name(input)?, number)))?),
+            _ => return Err(Malformed("there is no such kind of dataset")),
+        };
+        let member = match kinds & 3 {
+            0 => Member::Whole,
+            1 => Member::Number(input.varint()?),
+            2 => Member::Pair(input.varint()?, short(input)?),
+            _ => Member::Name(name(input)?),
+        };
+        Ok(Self { dataset: group.map(DatasetId), member })
+    }
+}
+
 impl fmt::Display for DatasetId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
@@ -154,6 +232,8 @@ impl fmt::Display for DatasetId {
             Group::Broadcast(broadcast) => write!(f, "broadcast_{broadcast}"),
             Group::Named(name) => f.write_str(name),
             Group::Lineage(number) => write!(f, "dataset_{number}"),
+            Group::Temporary(label, number) => write!(f, "{label}#{number}"),
+            Group::Versioned(name, _) => f.write_str(name),
         }
     }
 }

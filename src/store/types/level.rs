@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::column::cursor::{Decoded, require};
+
 /// Where a block may be kept: Spark's five flags. It parses from Spark's names in any letter case.
 ///
 /// | level | in memory | when memory is short |
@@ -112,6 +114,16 @@ impl StorageLevel {
     /// Undoes [`StorageLevel::in_store`].
     pub(crate) fn as_asked(self) -> Self {
         if self.is_auto() { Self::AUTO } else { self }
+    }
+
+    /// Its byte in a persistent folder. A store keeps one copy, so the flags say it all.
+    pub(crate) fn to_byte(self) -> u8 {
+        self.flags
+    }
+
+    pub(crate) fn on_disk_from_byte(flags: u8) -> Decoded<Self> {
+        let level = Self { flags, replication: 1 };
+        require(level == Self::AUTO || flags < AUTO && level.uses_disk(), "no such level uses disk").map(|()| level)
     }
 
     /// The form that memory holds, for items that have an object form or not.

@@ -43,7 +43,7 @@ pub struct BlockStatus {
     pub items: u64,
     /// The size of its chunks or objects in memory.
     pub memory_bytes: usize,
-    /// The length of its file.
+    /// What it takes on disk.
     pub disk_bytes: u64,
     /// What computing it took, as measured or [stated](crate::Writer::set_cost).
     pub compute_time: Duration,
@@ -69,7 +69,7 @@ pub struct Stats {
     pub overdraft_bytes: usize,
     /// The most that it has held past the budget.
     pub peak_overdraft_bytes: usize,
-    /// What spill files take of the quota.
+    /// What blocks take of the quota, with a persistent folder's index.
     pub disk_bytes: u64,
     /// Blocks in memory, on disk or both.
     pub blocks: usize,

@@ -3,23 +3,28 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::arena::{Loan, Shortfall};
+use crate::arena::Shortfall;
 use crate::codec::{Codec, Kind};
-use crate::disk::Packing;
+use crate::disk::{Packing, SpillWriter};
 use crate::memory::Purpose;
 use crate::row::table::{self, ChunkBuilder, ChunkCursor, HEADER};
-use crate::store::block::{Body, Data, Extension, Facts, Key, MemoryCopy, Pin, SmallChunk, label_for};
+use crate::store::block::{Data, Description, Extension, Facts, Key, MemoryCopy, Pin, SmallChunk, label_for};
 use crate::store::catalog::{Claim, Demand, Inserted, NewCopy, NewValue};
-use crate::store::evict::Spill;
+use crate::store::evict::Filed;
 use crate::store::types::{Error, Placement};
 
 use super::chunker::{UnplacedData, UnplacedPart};
 use super::draft::{Draft, File, Role};
+use super::file::store_file;
 use super::small::{self, SmallBlock};
 
 impl<C: Codec> Draft<C> {
     /// Stores the block. Errors are for lack of room, and leave its items in the draft.
     pub(super) fn commit(&mut self, claim: &Claim<'_>) -> Result<(Inserted, Placement), Error> {
+        self.store(claim).inspect(|_| self.storage.record_changes())
+    }
+
+    fn store(&mut self, claim: &Claim<'_>) -> Result<(Inserted, Placement), Error> {
         self.role.computation().into_iter().for_each(|computation| computation.end());
         let (key, last) = (claim.key(), self.chunker.take());
         if let Some(stored) = self.commit_small(claim, last.as_ref()) {
@@ -34,9 +39,17 @@ impl<C: Codec> Draft<C> {
         {
             return Ok((inserted, placement));
         }
-        let file = self.finish_file(&key)?;
-        let copy = &mut self.new_copy(NewValue::Extended(Some(file)));
-        storage.allocate_bookkeeping(key.id, self.origin, || finish(copy)).map(|inserted| (inserted, Placement::Disk))
+        self.move_to_disk()?;
+        let File::Open(spill) = &self.file else { unreachable!("it has moved to disk") };
+        let facts = self.facts(self.size_in_memory(spill.written()));
+        let (copy, kind) =
+            (self.take_file().expect("it has moved to disk"), &Kind::of(&self.chunker.codec, self.chunker.layout));
+        let block = Filed { key: &key, kind, kind_entry: None, level: self.level, origin: self.origin, facts };
+        let stored = store_file(&storage, claim, &block, copy, (run, true));
+        stored.map(|inserted| (inserted, Placement::Disk)).map_err(|unstored| {
+            self.file = File::Finished(unstored.copy);
+            unstored.reason
+        })
     }
 
     /// Gives the block of `file` its copy in memory, and pins that. `None` if there is no room, or it is gone.
@@ -122,7 +135,8 @@ impl<C: Codec> Draft<C> {
             SmallChunk { stored, packing: *packing, items: part.items },
             small::longest_chunk(&self.storage, key.tail().len()),
         );
-        (chunk.payload_len(0).max(packing.plain_len()) <= longest && !packing.is_group()).then_some(chunk)
+        (chunk.payload_len(0).max(packing.plain_len()) <= longest && !packing.is_group() && !packing.is_in_pieces())
+            .then_some(chunk)
     }
 
     /// Hands the parts to `finish`, evicting for what that needs. If it fails they are still the draft's.
@@ -133,7 +147,7 @@ impl<C: Codec> Draft<C> {
         known_facts: Option<Facts>,
         mut finish: impl FnMut(&mut NewCopy<'_>) -> Result<T, Shortfall>,
     ) -> Option<T> {
-        let file_bytes = if self.may_spill() { Extension::bytes_on_disk(key.tail().len(), 1) } else { 0 };
+        let file_bytes = if self.may_spill() { Description::usual_bytes(key.tail().len()) } else { 0 };
         let mut charge = self.with_room(|| {
             self.storage.budget.loan(Purpose::Cache, Extension::bytes_with(key.tail().len()) + file_bytes)
         })?;
@@ -144,32 +158,14 @@ impl<C: Codec> Draft<C> {
             std::mem::take(&mut self.frames_charge),
         );
         let facts = Facts { memory_bytes: memory.bytes, ..known_facts.unwrap_or_else(|| self.facts(0)) };
-        let mut copy =
-            self.new_copy(NewValue::Extended(Some(Extension::new(key, Body::Memory(memory), facts, charge))));
+        let mut copy = self.new_copy(NewValue::Extended(Some(Extension::new(key, memory, facts, charge))));
         let finished = self.with_room(|| finish(&mut copy));
-        if let NewValue::Extended(Some(extension)) = copy.value
-            && let Body::Memory(memory) = extension.body
-        {
+        if let NewValue::Extended(Some(extension)) = copy.value {
+            let memory = extension.memory;
             (self.parts, self.frames_charge) =
                 (memory.parts.into_vec().into(), std::mem::take(&mut *memory.file_charge.lock()));
         }
         finished
-    }
-
-    fn finish_file(&mut self, key: &Key<'_>) -> Result<Box<Extension>, Error> {
-        self.move_to_disk()?;
-        let File::Open(spill) = &self.file else { unreachable!("it has moved to disk") };
-        let (bytes, facts) = (spill.bytes_to_describe(key), self.facts(self.size_in_memory(spill)));
-        if let unpaid @ 1.. = bytes.saturating_sub(self.frames_charge.bytes()) {
-            let loan = self
-                .storage
-                .allocate_bookkeeping(key.id, self.origin, || self.storage.budget.loan(Purpose::Bookkeeping, unpaid))?;
-            self.frames_charge.merge(loan);
-        }
-        self.frames_charge = self.frames_charge.split(bytes);
-        let copy = self.take_file().expect("it has moved to disk");
-        self.file = File::Finished(Arc::clone(&copy));
-        Ok(Extension::new(key, Body::Disk(copy), facts, Loan::default()))
     }
 
     fn facts(&self, memory_bytes: usize) -> Facts {
@@ -177,11 +173,11 @@ impl<C: Codec> Draft<C> {
     }
 
     /// What a block that went straight to disk would take in memory. For objects it is an estimate.
-    fn size_in_memory(&self, spill: &Spill) -> usize {
+    fn size_in_memory(&self, written: &SpillWriter) -> usize {
         match self.objects_seen {
-            (bytes, count @ 1..) => bytes.div_ceil(count).saturating_mul(spill.file().items() as usize),
-            _ if self.storage.settings.packs_in_memory(self.level) => spill.file().len() as usize,
-            _ => spill.plain_bytes(),
+            (bytes, count @ 1..) => bytes.div_ceil(count).saturating_mul(written.items() as usize),
+            _ if self.storage.settings.packs_in_memory(self.level) => written.len() as usize,
+            _ => written.plain_bytes(),
         }
     }
 }

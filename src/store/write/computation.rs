@@ -33,6 +33,11 @@ impl Computation {
         Self { level, ghost, typical: None, stated, spent: Duration::ZERO, running_since, bytes: 0, is_whole: false }
     }
 
+    /// For a run that began this long ago.
+    pub(crate) fn after(self, spent: Duration) -> Self {
+        Self { spent, ..self }
+    }
+
     #[inline]
     pub(crate) fn pause(&mut self) {
         self.spent += self.running_since.take().map_or(Duration::ZERO, |since| since.elapsed());

@@ -56,7 +56,7 @@ pub(super) enum File {
     None,
     Open(Spill),
     /// It is whole, but there was no room to store the block.
-    Finished(Arc<DiskCopy>),
+    Finished(DiskCopy),
 }
 
 /// Why a draft cannot go on.
@@ -132,7 +132,7 @@ impl<C: Codec> Draft<C> {
     }
 
     /// Takes the file of the items that have gone to disk, for a block that is not kept after all.
-    pub(crate) fn take_file(&mut self) -> Option<Arc<DiskCopy>> {
+    pub(crate) fn take_file(&mut self) -> Option<DiskCopy> {
         match std::mem::replace(&mut self.file, File::None) {
             File::None => None,
             File::Open(spill) => Some(spill.finish(std::mem::take(&mut self.frames_charge))),

@@ -55,19 +55,18 @@ impl<C: Codec> Target<'_, C> {
     #[inline]
     pub(crate) fn put(
         &self,
-        id: &BlockId,
+        claim: &Claim<'_>,
         level: StorageLevel,
         origin: Origin,
         source: impl Source<C>,
     ) -> Result<Stored, Error> {
-        let claim = self.storage.catalog.claim(&self.storage.catalog.key(id));
-        let computation = Computation::start(self.storage, id, level, claim.ghost);
+        let computation = Computation::start(self.storage, claim.id(), level, claim.ghost);
         if let Some(reason) = keeps_nothing(level) {
-            return refuse(&claim, Some(*self.draft(&claim, origin, computation, false)), origin, reason);
+            return refuse(claim, Some(*self.draft(claim, origin, computation, false)), origin, reason);
         }
-        match self.fill(&claim, origin, computation, false, source)? {
-            Filled::Inserted(inserted, placement) => Ok(stored(id, &inserted, placement)),
-            Filled::NotKept { reason, draft, .. } => refuse(&claim, draft.map(|draft| *draft), origin, reason),
+        match self.fill(claim, origin, computation, false, source)? {
+            Filled::Inserted(inserted, placement) => Ok(stored(claim.id(), &inserted, placement)),
+            Filled::NotKept { reason, draft, .. } => refuse(claim, draft.map(|draft| *draft), origin, reason),
         }
     }
 
@@ -113,6 +112,9 @@ impl<C: Codec> Target<'_, C> {
                 wants_pin: is_read,
             };
             if let Some(inserted) = block.store(storage, claim, &computation) {
+                if origin == Origin::Irreplaceable {
+                    storage.record_changes();
+                }
                 return Ok(Filled::Inserted(inserted, placement));
             }
             if !is_read && !level.uses_disk() && origin == Origin::Recomputable {

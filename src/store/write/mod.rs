@@ -8,6 +8,7 @@ mod commit;
 mod computation;
 mod copier;
 mod draft;
+mod file;
 mod fill;
 mod import;
 mod overflow;

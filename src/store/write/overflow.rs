@@ -1,17 +1,14 @@
 //! Moving a draft to disk: from the start, when memory has no more room for it, or when others need what it holds.
 
 use crate::codec::{Codec, Kind};
+use crate::disk::SpillWriter;
 use crate::memory::Purpose;
 use crate::row::table::HEADER;
-use crate::store::block::DiskCopy;
 use crate::store::evict::Spill;
 use crate::store::types::{Error, Origin};
 
 use super::chunker::{UnplacedPart, Want};
 use super::draft::{Draft, File, Role};
-
-/// With more blocks than this being written, each gives up its file's descriptor between writes.
-const MOST_OPEN_FILES: usize = 64;
 
 impl<C: Codec> Draft<C> {
     pub(super) fn move_to_disk(&mut self) -> Result<(), Error> {
@@ -81,7 +78,7 @@ impl<C: Codec> Draft<C> {
         }
         self.has_flush_failed = self.write_parts().is_err();
         self.open.hold(self.chunker.open_chunk_bytes());
-        if self.has_flush_failed && matches!(&self.file, File::Open(spill) if spill.file().items() == 0) {
+        if self.has_flush_failed && matches!(&self.file, File::Open(spill) if spill.written().items() == 0) {
             self.file = File::None;
         }
         if matches!(self.file, File::None) {
@@ -125,11 +122,9 @@ impl<C: Codec> Draft<C> {
         spill.write_parts(storage, &self.parts, &Kind::of(&self.chunker.codec, self.chunker.layout))?;
         self.parts.clear();
         // A read that meets damage needs the list to go on, so a recomputable block keeps it in memory if it can.
-        let list_bytes = spill.file().entries() * DiskCopy::BYTES_PER_FRAME;
-        if self.origin == Origin::Irreplaceable || list_bytes > storage.budget.limit() / 16 {
+        if self.origin == Origin::Irreplaceable || spill.written().list_bytes() > storage.budget.limit() / 16 {
             self.fold_frames();
         }
-        self.close_file_among_many();
         Ok(())
     }
 
@@ -138,17 +133,9 @@ impl<C: Codec> Draft<C> {
         let File::Open(spill) = &mut self.file else { return };
         let _ = spill.fold(&self.storage);
         // Room for twice the list is kept, so that a list which grows and folds by turns seldom has to ask for more.
-        let kept = 2 * (spill.file().entries() + 8) * DiskCopy::BYTES_PER_FRAME;
+        let kept = 2 * (spill.written().list_bytes() + 8 * SpillWriter::BYTES_PER_FRAME);
         if self.parts.is_empty() && self.frames_charge.bytes() > kept {
             self.frames_charge = self.frames_charge.split(kept);
-        }
-    }
-
-    fn close_file_among_many(&mut self) {
-        if let File::Open(spill) = &mut self.file
-            && self.open.count() > MOST_OPEN_FILES
-        {
-            spill.close();
         }
     }
 
@@ -165,13 +152,12 @@ impl<C: Codec> Draft<C> {
         pay(self).or_else(|error| {
             let unpaid = self.unpaid_frame_bytes(more);
             self.fold_frames();
-            self.close_file_among_many();
             if self.unpaid_frame_bytes(more) < unpaid { pay(self) } else { Err(error) }
         })
     }
 
     fn unpaid_frame_bytes(&self, more: usize) -> usize {
-        let frames = if let File::Open(spill) = &self.file { spill.file().entries() } else { 0 };
-        ((frames + more) * DiskCopy::BYTES_PER_FRAME).saturating_sub(self.frames_charge.bytes())
+        let listed = if let File::Open(spill) = &self.file { spill.written().list_bytes() } else { 0 };
+        (listed + more * SpillWriter::BYTES_PER_FRAME).saturating_sub(self.frames_charge.bytes())
     }
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use crate::arena::{ALIGNMENT, Shortfall};
 use crate::codec::Codec;
 use crate::codec::objects::AnySegment;
-use crate::disk::Packing;
+use crate::disk::{Packing, SpillWriter};
 use crate::memory::Purpose;
 use crate::row::table::{self, HEADER};
-use crate::store::block::{Data, DiskCopy, Part};
+use crate::store::block::{Data, Part};
 use crate::store::catalog::Rule;
 use crate::store::evict::Storage;
 use crate::store::flight::note_progress;
@@ -109,7 +109,7 @@ impl<C: Codec> Draft<C> {
 
     fn cache(&mut self, unplaced: UnplacedPart, frames: usize, oversized: usize) -> Result<Part, UnplacedPart> {
         let budget = &self.storage.budget;
-        let frame_bytes = if self.may_spill() { frames * DiskCopy::BYTES_PER_FRAME } else { 0 };
+        let frame_bytes = if self.may_spill() { frames * SpillWriter::BYTES_PER_FRAME } else { 0 };
         let overhead = Part::BYTES + frame_bytes + oversized;
         let charge = match &unplaced.data {
             // A copy of the right size can fill a hole, and leaves the large buffer whole for reuse.

@@ -2,10 +2,10 @@
 //! such a hole can go back to the kernel, so a large block could not otherwise have that room.
 
 use crate::codec::Codec;
-use crate::disk::Packing;
+use crate::disk::{Packing, SpillWriter};
 use crate::memory::Purpose;
 use crate::row::table::{ChunkBuilder, ChunkCursor};
-use crate::store::block::{Data, DiskCopy, Part};
+use crate::store::block::{Data, Part};
 use crate::store::evict;
 
 use super::chunker::{UnplacedData, UnplacedPart};
@@ -22,7 +22,7 @@ impl<C: Codec> Draft<C> {
         if !packing.is_plain() || *len <= SHORTEST_HOLE || !budget.is_fragmented() {
             return None;
         }
-        let frame_bytes = if self.may_spill() { DiskCopy::BYTES_PER_FRAME } else { 0 };
+        let frame_bytes = if self.may_spill() { SpillWriter::BYTES_PER_FRAME } else { 0 };
         let (mut parts, mut next) = (Vec::new(), 0);
         while next < unplaced.items {
             let charge = self.with_room(|| budget.loan(Purpose::Cache, Part::BYTES + frame_bytes))?;

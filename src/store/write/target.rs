@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::codec::{Codec, Kind};
 use crate::row::Layout;
 use crate::store::evict::Storage;
+use crate::store::types::{BlockId, Error};
 
 #[derive(Clone)]
 pub(crate) struct Target<'s, C> {
@@ -18,5 +19,9 @@ impl<C: Codec> Target<'_, C> {
     #[inline]
     pub(crate) fn kind(&self) -> Kind<'_> {
         Kind::of(&self.codec, self.layout)
+    }
+
+    pub(crate) fn wrong_type(&self, id: &BlockId, stored: &Kind<'_>) -> Error {
+        Error::WrongType { block: id.clone(), stored: stored.to_string(), requested: self.kind().name_beside(stored) }
     }
 }

@@ -36,12 +36,7 @@ fn first_checksum(seed: u64, version: u32) -> u64 {
 
 impl<W: Write> Wire<W> {
     pub(crate) fn create(mut stream: W, seed: u64, contents: &Contents, may_hold_groups: bool) -> io::Result<Self> {
-        let (kind, description) = match contents {
-            Contents::Rows(schema) => (1, schema.to_string()),
-            Contents::Bytes => (2, String::new()),
-            Contents::Rkyv(fingerprint) => (3, fingerprint.clone()),
-            Contents::Arrow(schema) => (4, schema.clone()),
-        };
+        let (kind, description) = contents.to_parts();
         if description.len() > MAX_DESCRIPTION {
             return Err(invalid("its schema is longer than 64 MiB"));
         }
@@ -97,14 +92,7 @@ impl<R: Read> Wire<R> {
         wire.stream.by_ref().take(len as u64).read_to_end(&mut description)?;
         wire.check(&description)?;
         let description = String::from_utf8(description).map_err(|error| invalid(error.to_string()))?;
-        let contents = match kind {
-            1 => Contents::Rows(description.parse().map_err(|error| invalid(format!("its schema: {error}")))?),
-            2 => Contents::Bytes,
-            3 => Contents::Rkyv(description),
-            4 => Contents::Arrow(description),
-            _ => return Err(invalid("it holds an unknown kind of item")),
-        };
-        Ok((wire, contents))
+        Ok((wire, Contents::from_parts(kind, description).map_err(invalid)?))
     }
 
     /// The next chunk's stored length and packing, or `None` at the end of the block.

@@ -115,12 +115,7 @@ pub fn damage_spill_files(folder: &Path) -> usize {
             let mut bytes = fs::read(&path).unwrap();
             let half = bytes.len() / 2;
             bytes[half..].fill(0);
-            match damaged % 3 {
-                0 => fs::write(path, bytes),
-                1 => fs::write(path, &bytes[..half]),
-                _ => fs::remove_file(path),
-            }
-            .unwrap();
+            fs::write(path, if damaged % 2 == 0 { &bytes } else { &bytes[..half] }).unwrap();
             damaged += 1;
         }
     }

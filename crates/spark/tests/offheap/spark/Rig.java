@@ -82,7 +82,7 @@ final class Rig {
     require(!files.isEmpty(), "there is no file to damage");
     for (int i = 0; i < files.size(); i++) {
       byte[] bytes = Files.readAllBytes(files.get(i));
-      bytes[bytes.length / 5 * 4] ^= 1;
+      for (int at = bytes.length / 5 * 4; at < bytes.length; at += 64 << 10) bytes[at] ^= 1;
       Files.write(files.get(i), i % 2 == 0 ? bytes : java.util.Arrays.copyOf(bytes, bytes.length / 3 * 2));
     }
   }

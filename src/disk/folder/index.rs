@@ -1,0 +1,264 @@
+//! A persistent folder's index, as the store uses it.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::column::cursor::Put;
+use crate::disk::format::Seal;
+use crate::disk::os::{DiskFile, Io, IoFailure, PAGE};
+use crate::disk::space::{Allocator, Extent};
+use crate::memory::Budget;
+
+use super::entry::{EntryType, LONGEST_BODY, slot_len};
+use super::header::Header;
+use super::queue::{Durability, Queue, Removal};
+use super::slots::{Slots, write_zeros};
+use super::state::State;
+use super::update::{Shared, Updater};
+
+pub(crate) struct IndexFile {
+    shared: Shared,
+    queue: Mutex<Queue>,
+    /// How many changes have been queued, and how many of those have been committed.
+    queued: AtomicU64,
+    committed: AtomicU64,
+    has_unsynced_evictions: AtomicBool,
+    /// `None` until the folder has been reopened, and once it has been handed on.
+    updater: Mutex<Option<Updater>>,
+    next_kind: AtomicU64,
+    /// It holds the folder's lock.
+    header: DiskFile,
+    /// A forked child must leave the folder alone.
+    process: u32,
+}
+
+/// Room for an entry. It is free again if it is dropped.
+pub(crate) struct FreshSlot {
+    index: Option<Arc<IndexFile>>,
+    slot: Extent,
+}
+
+impl FreshSlot {
+    pub(crate) fn extent(&self) -> Extent {
+        self.slot
+    }
+
+    /// Queues a block's entry. The slot is then the caller's to pass to [`IndexFile::remove_block`].
+    pub(crate) fn fill(mut self, body: Vec<u8>) {
+        let index = self.index.take().expect("it is filled once");
+        index.enqueue(|queue| {
+            queue.batch.writes.push((self.slot, EntryType::Block, body));
+            queue.blocks += 1;
+        });
+    }
+}
+
+impl Drop for FreshSlot {
+    fn drop(&mut self) {
+        self.index.iter().for_each(|index| _ = index.shared.slots().holes.insert(self.slot));
+    }
+}
+
+/// The entry of a kind of item. It goes when this is dropped.
+pub(crate) struct KindEntry {
+    pub(crate) serial: u64,
+    slot: Extent,
+    index: Arc<IndexFile>,
+}
+
+impl Drop for KindEntry {
+    fn drop(&mut self) {
+        self.index.enqueue(|queue| queue.batch.wipes.push(self.slot));
+    }
+}
+
+impl IndexFile {
+    pub(in crate::disk) fn new(
+        header: Header,
+        file: DiskFile,
+        allocator: Arc<Mutex<Allocator>>,
+        (io, budget): (Arc<dyn Io>, Arc<Budget>),
+    ) -> Self {
+        Self {
+            shared: Shared { file, seal: header.seal, slots: Mutex::new(Slots::new(allocator)), io, budget },
+            queue: Mutex::default(),
+            queued: AtomicU64::new(0),
+            committed: AtomicU64::new(0),
+            has_unsynced_evictions: AtomicBool::new(false),
+            updater: Mutex::default(),
+            next_kind: AtomicU64::new(0),
+            header: header.file,
+            process: std::process::id(),
+        }
+    }
+
+    /// Room for an entry with a body of this length, or `None` if the quota has none.
+    pub(crate) fn reserve(self: &Arc<Self>, body_len: usize) -> Result<Option<FreshSlot>, IoFailure> {
+        let allocate = || {
+            let mut slots = self.shared.slots();
+            // It is checked under the lock that handing the folder on waits for, since growing the index writes to it.
+            if self.queue().is_shut || body_len > LONGEST_BODY {
+                return Ok(None);
+            }
+            slots.allocate(&self.shared.file, slot_len(&self.shared.seal, body_len))
+        };
+        // A slot is free only once its wipe has been written.
+        let slot = allocate()?.map_or_else(|| self.commit().and_then(|()| allocate()), |slot| Ok(Some(slot)))?;
+        Ok(slot.map(|slot| FreshSlot { index: Some(Arc::clone(self)), slot }))
+    }
+
+    /// Queues the entry of a kind of item, unless the quota has no room.
+    pub(crate) fn add_kind(self: &Arc<Self>, description: &[u8]) -> Result<Option<KindEntry>, IoFailure> {
+        let (serial, mut body) = (self.next_kind.fetch_add(1, Relaxed), Vec::new());
+        body.put_varint(serial);
+        body.extend_from_slice(description);
+        Ok(self.reserve(body.len())?.map(|mut fresh| {
+            fresh.index = None;
+            self.enqueue(|queue| queue.batch.writes.push((fresh.slot, EntryType::Kind, body)));
+            KindEntry { serial, slot: fresh.slot, index: Arc::clone(self) }
+        }))
+    }
+
+    /// Queues a new body of the same length for a block that has become recomputable. It is synced, since the rules
+    /// for removing the block change with it.
+    pub(crate) fn rewrite_block(&self, slot: Extent, body: Vec<u8>) {
+        self.enqueue(|queue| {
+            queue.batch.writes.push((slot, EntryType::Block, body));
+            queue.batch.has_rewrites = true;
+        });
+    }
+
+    pub(crate) fn remove_block(&self, slot: Extent, removal: Removal) {
+        self.enqueue(|queue| {
+            queue.remove(slot, removal);
+            self.has_unsynced_evictions.store(queue.may_return(None), Relaxed);
+        });
+    }
+
+    /// Queues a note that the block with this encoded id is irreplaceable and only in memory, or the note's removal.
+    pub(crate) fn set_note(&self, id: Vec<u8>, is_set: bool) {
+        let hash = self.shared.seal.checksum(&id);
+        self.enqueue(|queue| queue.batch.notes.push((hash, is_set.then_some(id))));
+    }
+
+    /// Has the next commit make sure that no power cut undoes the eviction of the block with this hash or, with `None`,
+    /// of any block.
+    #[inline]
+    pub(crate) fn make_evictions_final(&self, hash: Option<u32>) {
+        if self.has_unsynced_evictions.load(Relaxed) && self.queue().may_return(hash) {
+            self.enqueue(|queue| queue.require(Durability::Safe));
+        }
+    }
+
+    /// Returns once all that has been queued is in the file.
+    #[inline]
+    pub(crate) fn commit(&self) -> Result<(), IoFailure> {
+        let queued = self.queued.load(Acquire);
+        if self.committed.load(Acquire) >= queued {
+            return Ok(());
+        }
+        let mut updater = self.updater();
+        if self.committed.load(Acquire) >= queued { Ok(()) } else { self.commit_with(&mut updater) }
+    }
+
+    /// Ignores all later changes.
+    pub(in crate::disk) fn stop(&self) {
+        self.queue().is_shut = true;
+    }
+
+    pub(in crate::disk) fn close(&self, sync_regions: impl FnOnce() -> Result<(), IoFailure>) -> Result<(), IoFailure> {
+        self.hand_on(|updater| updater.close(&self.shared, self.queue().blocks, sync_regions))
+    }
+
+    pub(in crate::disk) fn abandon(&self) {
+        let is_marked = |updater: &Updater| updater.state.has_unsynced_removals && !updater.state.is_invalid;
+        let _ = self.hand_on(|updater| if is_marked(updater) { updater.sync(&self.shared) } else { Ok(()) });
+    }
+
+    pub(in crate::disk) fn file(&self) -> (&DiskFile, &Seal) {
+        (&self.shared.file, &self.shared.seal)
+    }
+
+    /// Takes over the entry of a kind that an earlier process wrote.
+    pub(in crate::disk) fn adopt_kind(self: &Arc<Self>, serial: u64, slot: Extent) -> KindEntry {
+        self.next_kind.fetch_max(serial + 1, Relaxed);
+        KindEntry { serial, slot, index: Arc::clone(self) }
+    }
+
+    /// Counts the entry of a block that an earlier process wrote, or takes that back.
+    pub(in crate::disk) fn count_block(&self, change: i64) {
+        let blocks = &mut self.queue().blocks;
+        *blocks = blocks.wrapping_add_signed(change);
+    }
+
+    /// Lets the index be changed. `free` are its free slots, and `dead` those that are to be wiped. The slots that are in
+    /// use end at `end`.
+    pub(in crate::disk) fn start(
+        &self,
+        (free, dead, end): (Vec<Extent>, Vec<Extent>, u64),
+        (before, boot): (State, u64),
+        syncs_a_second: u32,
+    ) -> Result<(), IoFailure> {
+        let (file, len) = (&self.shared.file, end.next_multiple_of(PAGE));
+        let old_len = file.len()?;
+        file.truncate(len)?;
+        write_zeros(file, Extent::between(old_len.min(len), len))?;
+        dead.iter().try_for_each(|&slot| write_zeros(file, slot))?;
+        // The dead must be gone for good before the state stops saying that they are not to be believed.
+        if !before.is_closed || !dead.is_empty() {
+            file.sync()?;
+        }
+        let mut slots = self.shared.slots();
+        free.into_iter().chain(dead).chain([Extent::between(end, len)]).for_each(|slot| _ = slots.holes.insert(slot));
+        slots.set_len(len);
+        drop(slots);
+        let mut updater = Updater::new(before, syncs_a_second);
+        updater.write_state(&self.shared, State { boot, ..State::default() })?;
+        *self.updater() = Some(updater);
+        self.commit()
+    }
+
+    fn hand_on(&self, finish: impl FnOnce(&mut Updater) -> Result<(), IoFailure>) -> Result<(), IoFailure> {
+        self.stop();
+        drop(self.shared.slots());
+        let mut updater = self.updater();
+        if self.process != std::process::id() {
+            return Ok(());
+        }
+        // An entry that could not be written is tried again, and a removal that could not makes finishing fail.
+        let _ = self.commit_with(&mut updater);
+        let finished = updater.take().map_or(Ok(()), |mut updater| finish(&mut updater));
+        finished.and(self.header.unlock())
+    }
+
+    fn commit_with(&self, updater: &mut Option<Updater>) -> Result<(), IoFailure> {
+        let Some(updater) = updater else { return Ok(()) };
+        let mut queue = self.queue();
+        let (batch, queued) = (queue.take_batch(), self.queued.load(Relaxed));
+        self.has_unsynced_evictions.store(queue.may_return(None), Release);
+        drop(queue);
+        let applied = if self.process == std::process::id() { updater.apply(&self.shared, batch) } else { Ok(()) };
+        // Until the folder is known to be invalid, each later commit tries again to make it so.
+        if !updater.owes_invalidation {
+            self.committed.store(queued, Release);
+        }
+        applied
+    }
+
+    fn enqueue(&self, change: impl FnOnce(&mut Queue)) {
+        let mut queue = self.queue();
+        if !queue.is_shut {
+            change(&mut queue);
+            self.queued.fetch_add(1, Release);
+        }
+    }
+
+    fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn updater(&self) -> MutexGuard<'_, Option<Updater>> {
+        self.updater.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,254 @@
+//! Writing batches of changes to the index, so that a removed block never comes back.
+//!
+//! A write survives its process at once, but a power cut only after a sync. The removal of an irreplaceable block is
+//! always synced, and so are those of recomputable blocks while they are few. When they are many, the folder is marked,
+//! with one sync, as having unsynced removals. If the kernel has been restarted since, a folder with that mark gives
+//! up its recomputable blocks.
+
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::arena::Loan;
+use crate::disk::format::{Nonces, Seal};
+use crate::disk::os::{DiskFile, Io, IoFailure};
+use crate::disk::space::{Extent, Holes};
+use crate::memory::{Budget, Purpose};
+
+use super::entry::{EntryType, slot_len, write_entry};
+use super::queue::{Batch, Durability};
+use super::slots::{Slots, write_zeros};
+use super::state::State;
+
+const SECOND: Duration = Duration::from_secs(1);
+/// A note's place in a hash table that has just doubled.
+const BYTES_PER_NOTE: usize = 40;
+
+/// What the users of an index share with its one updater.
+pub(super) struct Shared {
+    pub(super) file: DiskFile,
+    pub(super) seal: Arc<Seal>,
+    pub(super) slots: Mutex<Slots>,
+    pub(super) io: Arc<dyn Io>,
+    pub(super) budget: Arc<Budget>,
+}
+
+impl Shared {
+    pub(super) fn slots(&self) -> MutexGuard<'_, Slots> {
+        self.slots.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(super) struct Updater {
+    pub(super) state: State,
+    /// Whether the file's copy of the state has been synced since the folder was opened.
+    is_state_synced: bool,
+    /// The folder is invalid, and saying so has failed too.
+    pub(super) owes_invalidation: bool,
+    /// The start and length of each note's slot in granules, by the hash of its id.
+    notes: foldhash::HashMap<u64, (u32, u32)>,
+    /// Entries whose write failed. Closing tries them again.
+    unwritten: Vec<(Extent, EntryType, Vec<u8>)>,
+    syncs_a_second: u32,
+    /// The start of the current second, and the removals that have been synced in it.
+    second: (Instant, u32),
+    last_unsynced_removal: Instant,
+    nonces: Nonces,
+    /// For the notes and the free slots.
+    charge: Loan,
+}
+
+impl Updater {
+    pub(super) fn new(state: State, syncs_a_second: u32) -> Self {
+        Self {
+            state,
+            is_state_synced: false,
+            owes_invalidation: false,
+            notes: Default::default(),
+            unwritten: Vec::new(),
+            syncs_a_second,
+            second: (Instant::now(), 0),
+            last_unsynced_removal: Instant::now(),
+            nonces: Nonces::default(),
+            charge: Loan::default(),
+        }
+    }
+
+    /// If a removal cannot be recorded, the folder is invalid from then on. Any other failure loses one entry.
+    pub(super) fn apply(&mut self, shared: &Shared, batch: Batch) -> Result<(), IoFailure> {
+        let Batch { mut wipes, mut writes, notes, durability, has_rewrites } = batch;
+        if !wipes.is_empty() {
+            wipes.sort_unstable();
+            wipes = wipes.into_iter().fold(Vec::new(), |mut runs, slot| (slot.append_to(&mut runs), runs).1);
+            let is_wiped = |slot: &Extent| {
+                wipes
+                    .get(wipes.partition_point(|run| run.end() <= slot.address))
+                    .is_some_and(|run| run.address <= slot.address)
+            };
+            [&mut writes, &mut self.unwritten]
+                .into_iter()
+                .for_each(|writes| writes.retain(|(slot, ..)| !is_wiped(slot)));
+        }
+        // A rewritten entry that is wiped in this batch still says on disk that its block is irreplaceable.
+        let durability = if has_rewrites { Durability::Synced } else { durability };
+        let mut wiped = if self.state.is_invalid { Ok(()) } else { self.wipe(shared, &wipes, durability) };
+        let written = self.write_all(shared, writes);
+        if has_rewrites {
+            wiped = wiped.and_then(|()| self.retry_unwritten(shared)).and_then(|()| self.sync(shared));
+        }
+        wipes.into_iter().for_each(|run| _ = shared.slots().holes.insert(run));
+        self.owes_invalidation |= wiped.is_err();
+        self.state.is_invalid |= wiped.is_err();
+        if self.owes_invalidation {
+            self.invalidate(shared)?;
+        }
+        // Notes go last, so that a block which has reached the disk has its entry before it loses its note.
+        let noted = self.update_notes(shared, notes);
+        self.pay(shared, 0);
+        wiped.and(written).and(noted)
+    }
+
+    /// Marks the folder as closed, once `sync_regions` has made the bytes of its `blocks` durable.
+    pub(super) fn close(
+        &mut self,
+        shared: &Shared,
+        blocks: u64,
+        sync_regions: impl FnOnce() -> Result<(), IoFailure>,
+    ) -> Result<(), IoFailure> {
+        let path = shared.file.path();
+        if self.state.is_invalid {
+            let cause = io::Error::other("a removal could not be recorded, so the folder keeps no blocks");
+            return Err(IoFailure(path.to_owned(), cause));
+        }
+        self.retry_unwritten(shared)?;
+        sync_regions()?;
+        shared.io.sync_directory(path.parent().unwrap_or(path))?;
+        shared.file.sync()?;
+        self.write_state(shared, State { is_closed: true, has_unsynced_removals: false, blocks, ..self.state })?;
+        shared.file.sync()
+    }
+
+    /// Syncs the removals that have not been, and then takes the mark off the folder.
+    pub(super) fn sync(&mut self, shared: &Shared) -> Result<(), IoFailure> {
+        shared.file.sync()?;
+        self.is_state_synced = true;
+        if self.state.has_unsynced_removals {
+            self.write_state(shared, State { has_unsynced_removals: false, ..self.state })?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn write_state(&mut self, shared: &Shared, state: State) -> Result<(), IoFailure> {
+        self.state = state;
+        shared.file.write(&state.encode(&shared.seal), 0)
+    }
+
+    fn wipe(&mut self, shared: &Shared, runs: &[Extent], durability: Durability) -> Result<(), IoFailure> {
+        // After a power cut, a folder that has changed must not look as it was closed.
+        if !self.is_state_synced {
+            self.sync(shared)?;
+        }
+        runs.iter().try_for_each(|&run| write_zeros(&shared.file, run))?;
+        match (durability, self.state.has_unsynced_removals) {
+            (Durability::Written, false) => Ok(()),
+            (Durability::Written | Durability::Tidied, true) if self.last_unsynced_removal.elapsed() < SECOND => Ok(()),
+            (Durability::Safe, was_marked) if !self.may_sync() => {
+                self.last_unsynced_removal = Instant::now();
+                if was_marked {
+                    return Ok(());
+                }
+                self.write_state(shared, State { has_unsynced_removals: true, ..self.state })?;
+                shared.file.sync()
+            }
+            _ => self.sync(shared),
+        }
+    }
+
+    /// Whether this second has room for one more synced removal. Without a boot id there is no other safe way.
+    fn may_sync(&mut self) -> bool {
+        if self.second.0.elapsed() >= SECOND {
+            self.second = (Instant::now(), 0);
+        }
+        self.second.1 = self.second.1.saturating_add(1);
+        self.second.1 <= self.syncs_a_second || self.state.boot == 0
+    }
+
+    /// The entries stay if they can, so that the next store can say which blocks were lost.
+    fn invalidate(&mut self, shared: &Shared) -> Result<(), IoFailure> {
+        let path = shared.file.path();
+        self.write_state(shared, self.state).and_then(|()| shared.file.sync()).or_else(|_| {
+            shared.io.remove(path)?;
+            shared.io.sync_directory(path.parent().unwrap_or(path))
+        })?;
+        self.owes_invalidation = false;
+        Ok(())
+    }
+
+    fn retry_unwritten(&mut self, shared: &Shared) -> Result<(), IoFailure> {
+        let unwritten = std::mem::take(&mut self.unwritten);
+        self.write_all(shared, unwritten)
+    }
+
+    fn write_all(&mut self, shared: &Shared, entries: Vec<(Extent, EntryType, Vec<u8>)>) -> Result<(), IoFailure> {
+        let mut outcome = Ok(());
+        for (slot, entry_type, body) in entries {
+            self.unwritten.retain(|(other, ..)| *other != slot);
+            if let Err(failure) = self.write(shared, slot, (entry_type, &body)) {
+                self.unwritten.push((slot, entry_type, body));
+                outcome = Err(failure);
+            }
+        }
+        outcome
+    }
+
+    fn write(&mut self, shared: &Shared, slot: Extent, entry: (EntryType, &[u8])) -> Result<(), IoFailure> {
+        let mut bytes = Vec::with_capacity(slot.len as usize);
+        write_entry((&shared.seal, &mut self.nonces), slot.address, entry, &mut bytes);
+        assert_eq!(bytes.len() as u64, slot.len, "an entry fills its slot");
+        shared.file.write(&bytes, slot.address)
+    }
+
+    /// A note that finds no room is left out. It would only have named a loss.
+    fn update_notes(&mut self, shared: &Shared, notes: Vec<(u64, Option<Vec<u8>>)>) -> Result<(), IoFailure> {
+        let mut outcome = Ok(());
+        for (hash, body) in notes {
+            if let Some((start, len)) = self.notes.remove(&hash) {
+                let slot = Extent::of_granules(start.into(), len.into());
+                outcome = outcome.and(write_zeros(&shared.file, slot));
+                shared.slots().holes.insert(slot);
+            }
+            if let Some(body) = body.filter(|_| self.pay(shared, 1)) {
+                outcome = outcome.and(self.add_note(shared, hash, &body));
+            }
+        }
+        if self.notes.capacity() > 4 * self.notes.len() + 64 {
+            self.notes.shrink_to_fit();
+        }
+        outcome
+    }
+
+    fn add_note(&mut self, shared: &Shared, hash: u64, body: &[u8]) -> Result<(), IoFailure> {
+        let Some(slot) = shared.slots().allocate(&shared.file, slot_len(&shared.seal, body.len()))? else {
+            return Ok(());
+        };
+        let (start, len) = slot.in_granules();
+        let Ok(start) = start.try_into() else { return Ok(_ = shared.slots().holes.insert(slot)) };
+        self.notes.insert(hash, (start, len as u32));
+        self.write(shared, slot, (EntryType::Note, body))
+    }
+
+    /// Keeps the budget charged for the notes, `more` of them, and the free slots. It says whether it is.
+    fn pay(&mut self, shared: &Shared, more: usize) -> bool {
+        const STEP: usize = 1024;
+        // The first step is part of the store's fixed size.
+        let bytes = (self.notes.len() + more) * BYTES_PER_NOTE + shared.slots().holes.count() * Holes::BYTES_PER_HOLE;
+        let (owed, paid) = (bytes / STEP * STEP, self.charge.bytes());
+        if owed > paid {
+            return shared.budget.loan(Purpose::Bookkeeping, owed - paid).map(|loan| self.charge.merge(loan)).is_ok();
+        }
+        if owed < paid {
+            drop(self.charge.split(paid - owed));
+        }
+        true
+    }
+}

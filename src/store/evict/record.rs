@@ -1,0 +1,55 @@
+//! The changes that have to reach a persistent folder's index before they return. The catalog queues them, and this
+//! commits the queue.
+
+use crate::store::block::Key;
+use crate::store::catalog::{Claim, Removed};
+use crate::store::types::{BlockId, Counter, DatasetId, Error};
+
+use super::storage::Storage;
+
+impl Storage {
+    /// Removes any older version of a block for good, and takes the right to fill it.
+    #[inline]
+    pub(crate) fn claim<'a>(&'a self, key: &Key<'a>) -> Result<Claim<'a>, Error> {
+        let claim = self.catalog.claim(key);
+        self.record_absence(key).map(|()| claim)
+    }
+
+    /// Makes sure that no older version of a block that is being filled comes back after a restart.
+    #[inline]
+    pub(crate) fn record_absence(&self, key: &Key<'_>) -> Result<(), Error> {
+        self.record_removals(Some(key.short_hash()));
+        if self.catalog.is_closed() { Err(Error::Closed) } else { Ok(()) }
+    }
+
+    pub(crate) fn remove(&self, id: &BlockId) -> bool {
+        let was_stored = self.catalog.remove(id);
+        self.record_removals(Some(self.catalog.key(id).short_hash()));
+        was_stored
+    }
+
+    pub(crate) fn remove_dataset(&self, dataset: &DatasetId) -> Removed {
+        self.streaming_room.lock().take_if(|(own, _)| own.as_ref() == Some(dataset));
+        let removed = self.catalog.remove_dataset(dataset);
+        self.record_removals(None);
+        removed
+    }
+
+    /// A failure leaves this store's blocks as they are, so it is only counted. Closing the store reports it.
+    #[inline]
+    pub(crate) fn record_changes(&self) {
+        if let Some(Err(failure)) = self.index_file().map(|index| index.commit()) {
+            *self.last_disk_failure.lock() = Some(Error::of_io(failure));
+            self.catalog.count_for_store(Counter::DiskFailure);
+        }
+    }
+
+    /// `hash` is that of the one block that the host has removed or replaced, if it was only one.
+    #[inline]
+    fn record_removals(&self, hash: Option<u32>) {
+        if let Some(index) = self.index_file() {
+            index.make_evictions_final(hash);
+            self.record_changes();
+        }
+    }
+}

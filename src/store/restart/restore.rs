@@ -1,0 +1,153 @@
+//! Opening a store on a persistent folder, with the blocks that are there.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::codec::Kind;
+use crate::column::cursor::Cursor;
+use crate::disk::{BlockEntry, Disk, DiskSettings, Extent, IoFailure, KindEntry, Left, OpenError, Reopening};
+use crate::memory::{Budget, Purpose};
+use crate::store::block::{Description, NewFile};
+use crate::store::catalog::{NewCopy, NewValue, Recorded, Rule};
+use crate::store::evict::Storage;
+use crate::store::types::{BlockId, Error, Origin};
+
+use super::recovery::Recovery;
+
+/// `with_disk` makes the store, which is empty.
+pub(crate) fn open(
+    settings: &DiskSettings,
+    budget: &Arc<Budget>,
+    with_disk: impl FnOnce(Arc<Disk>) -> Storage,
+) -> Result<(Storage, Recovery), Error> {
+    let open = || {
+        let reopening = Reopening::start(settings, budget)?;
+        let storage = with_disk(Arc::clone(&reopening.disk));
+        restore(&storage, reopening).map(|recovery| (storage, recovery))
+    };
+    open().map_err(|error| explain(error, &settings.directory))
+}
+
+fn explain(error: OpenError, folder: &Path) -> Error {
+    let path = folder.to_owned();
+    match error {
+        OpenError::Io(failure) => Error::of_io(failure),
+        OpenError::InUse => Error::FolderInUse { path },
+        OpenError::WrongKey(reason) => Error::WrongKey { path, reason },
+        OpenError::Unusable(reason) => Error::Folder { path, reason },
+    }
+}
+
+fn restore(storage: &Storage, mut reopening: Reopening) -> Result<Recovery, OpenError> {
+    let mut restorer = Restorer::new(storage);
+    reopening.kinds(|entry, description| {
+        restorer.kinds.extend(Kind::restored(description).map(|kind| (entry.serial, (kind, Arc::new(entry)))));
+    })?;
+    reopening.blocks(|left| restorer.take(left))?;
+    let recovery = restorer.finish(&reopening);
+    reopening.finish().map(|()| recovery).map_err(IoFailure::into)
+}
+
+struct Restorer<'a> {
+    storage: &'a Storage,
+    kinds: foldhash::HashMap<u64, (Kind<'static>, Arc<KindEntry>)>,
+    /// The ids that had two entries. Neither is known to be current.
+    ambiguous: BTreeSet<BlockId>,
+    /// The irreplaceable blocks that are lost, unless they turn out to be stored.
+    missed: BTreeSet<BlockId>,
+    /// How many entries of each origin there were, irreplaceable ones that were not taken aside.
+    recomputable: usize,
+    irreplaceable: usize,
+    last_serial: u64,
+    has_unreadable_entry: bool,
+}
+
+impl<'a> Restorer<'a> {
+    fn new(storage: &'a Storage) -> Self {
+        Self {
+            storage,
+            kinds: Default::default(),
+            ambiguous: BTreeSet::new(),
+            missed: BTreeSet::new(),
+            recomputable: 0,
+            irreplaceable: 0,
+            last_serial: 0,
+            has_unreadable_entry: false,
+        }
+    }
+
+    fn take(&mut self, left: Left<'_>) -> Result<bool, OpenError> {
+        let (entry, slot) = match left {
+            Left::Block(entry, slot) => (entry, Some(slot)),
+            Left::Lost(entry) => (entry, None),
+            Left::Note(id) => {
+                self.missed.extend(BlockId::read(&mut Cursor(id)));
+                return Ok(false);
+            }
+        };
+        let Ok(recorded) = Recorded::read(entry) else {
+            self.has_unreadable_entry = true;
+            return Ok(false);
+        };
+        let is_taken = slot.map_or(Ok(false), |slot| self.store(&recorded, entry, slot))?;
+        match (entry.is_irreplaceable, is_taken) {
+            (false, _) => self.recomputable += 1,
+            (true, true) => self.irreplaceable += 1,
+            (true, false) => _ = self.missed.insert(recorded.id),
+        }
+        Ok(is_taken)
+    }
+
+    fn store(&mut self, recorded: &Recorded, entry: BlockEntry<'_>, slot: Extent) -> Result<bool, OpenError> {
+        let (storage, catalog, id) = (self.storage, &self.storage.catalog, &recorded.id);
+        let Some((kind, kind_entry)) = self.kinds.get(&entry.kind).filter(|_| !self.ambiguous.contains(id)) else {
+            return Ok(false);
+        };
+        let (key, layout) = (catalog.key(id), entry.layout);
+        let description = Description::new(layout, recorded.facts, Some(slot), key.tail());
+        let bytes = description.view().heap_bytes();
+        let restored =
+            storage.with_room(Rule::ANY, || storage.budget.loan(Purpose::Bookkeeping, bytes)).and_then(|charge| {
+                let file =
+                    &mut Some(NewFile { description, charge, file: None, write_time: Duration::ZERO, entry: None });
+                let origin = if entry.is_irreplaceable { Origin::Irreplaceable } else { Origin::Recomputable };
+                let (kind, level, value) = (kind.clone(), recorded.level, NewValue::File(file));
+                let copy = &mut NewCopy { kind, level, origin, value, joins_window: false, wants_pin: false };
+                storage.with_room(Rule::ANY, || catalog.restore(&key, copy, (kind_entry, layout.serial)))
+            });
+        self.last_serial = self.last_serial.max(layout.serial);
+        match restored {
+            Ok(true) => return Ok(true),
+            Ok(false) => {
+                if catalog.status(id).is_some_and(|other| other.origin == Origin::Irreplaceable) {
+                    self.irreplaceable -= 1;
+                    self.missed.insert(id.clone());
+                }
+                catalog.remove(id);
+                self.ambiguous.insert(id.clone());
+            }
+            Err(_) if entry.is_irreplaceable => {
+                let budget = storage.budget.limit();
+                return Err(OpenError::Unusable(format!(
+                    "it has more irreplaceable blocks than a memory budget of {budget} bytes can keep track of"
+                )));
+            }
+            Err(_) => {}
+        }
+        Ok(false)
+    }
+
+    fn finish(self, reopening: &Reopening) -> Recovery {
+        let (catalog, restored_blocks) = (&self.storage.catalog, self.storage.stats().blocks);
+        catalog.start_clock_after(self.last_serial);
+        Recovery {
+            was_closed: reopening.was_closed(),
+            restored_blocks,
+            lost_irreplaceable: self.missed.into_iter().filter(|id| catalog.status(id).is_none()).collect(),
+            lost_recomputable: reopening.dropped_blocks + self.recomputable + self.irreplaceable - restored_blocks,
+            is_index_damaged: reopening.is_index_damaged || self.has_unreadable_entry,
+        }
+    }
+}
