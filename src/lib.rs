@@ -89,6 +89,8 @@ mod manual {
     mod readme {}
     #[doc = include_str!("../docs/embedding.md")]
     mod embedding {}
+    #[doc = include_str!("../docs/disk.md")]
+    mod disk {}
     #[doc = include_str!("../docs/scans.md")]
     mod scans {}
     #[doc = include_str!("../docs/levels.md")]

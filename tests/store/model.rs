@@ -96,16 +96,20 @@ fn run_seeds(seeds: std::ops::Range<u64>, len: usize, scale: u8) -> Coverage {
     for verdicts in [coverage.puts, coverage.reads, coverage.reservations] {
         assert!(verdicts.must_succeed > verdicts.requests / 4, "{coverage:?}");
     }
+    coverage
+}
+
+/// It is not asked of runs with restarts, since each restart empties memory.
+fn assert_was_often_full(coverage: &Coverage) {
     for verdicts in [coverage.puts, coverage.reads] {
         assert!(verdicts.must_succeed_when_full > verdicts.requests / 50, "{coverage:?}");
     }
-    coverage
 }
 
 #[test]
 fn a_store_under_faults_and_damage_follows_its_model() {
-    run_seeds(0..120, 400, 8);
-    run_seeds(120..150, 400, 12);
+    assert_was_often_full(&run_seeds(0..120, 400, 8));
+    assert_was_often_full(&run_seeds(120..150, 400, 12));
 }
 
 #[test]
@@ -121,5 +125,6 @@ fn a_persistent_store_follows_its_model_through_kills_and_power_cuts() {
 #[test]
 fn a_store_with_thousands_of_small_blocks_follows_its_model() {
     let coverage = run_seeds(0..6, 300, 0);
+    assert_was_often_full(&coverage);
     assert!(coverage.most_blocks_in_memory > 2000 && coverage.most_blocks_on_disk > 1000, "{coverage:?}");
 }

@@ -467,7 +467,7 @@ fn types_are_checked_by_their_schemas() {
     let store = folder.open();
     for _ in 0..2 {
         let error = store.get_or_compute(id(1), ON_DISK, Vec::<Changed>::new).unwrap_err().to_string();
-        assert!(error.contains("holds rows of (number BIGINT") && error.contains("number INT"), "{error}");
+        assert!(error.contains("holds rows of (number bigint") && error.contains("number int"), "{error}");
         assert!(matches!(store.blocks(Bytes).get(&id(1)), Err(Error::WrongType { .. })));
         // The first to read it has it in memory.
         assert_eq!(store.get::<Renamed>(&id(1)).unwrap().unwrap().placement(), Some(Placement::OffHeap));
@@ -562,7 +562,7 @@ fn an_encrypted_folder_shows_no_value_name_or_schema_and_needs_its_key() {
         }
         let bytes: Vec<u8> =
             files_under(folder.0.path()).iter().flat_map(|file| std::fs::read(file).unwrap()).collect();
-        [secret, "STRING"].map(|text| bytes.windows(text.len()).any(|window| window == text.as_bytes()))
+        [secret, "string"].map(|text| bytes.windows(text.len()).any(|window| window == text.as_bytes()))
     };
     assert_eq!(shows(folder.builder().disk(folder.0.path(), u64::MAX)), [true, false]);
     assert_eq!(shows(folder.builder().disk(folder.0.path(), u64::MAX).encrypted()), [false; 2]);

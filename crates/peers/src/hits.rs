@@ -12,7 +12,7 @@ use offheap::{BlockId, BlockManager, Eviction, Origin, StorageLevel};
 
 use crate::MIB;
 use crate::bytes::noise;
-use crate::hybrid::{Hybrid, PACE};
+use crate::hybrid::{PACE, Setup};
 use crate::measure::{quantile, race, timed};
 use crate::report::{Report, Unit};
 
@@ -175,14 +175,15 @@ pub fn tail(report: &mut Report<'_>) -> Result<()> {
         summarise(during_churn(count, |key| hit(&store, key), |key| insert(&store, key), put)?, our_maxima)
     };
     let mut theirs = || {
-        let hybrid = Hybrid::new(HybridCachePolicy::WriteOnEviction, memory, 8 * memory)?;
+        let (folder, policy) = (tempfile::tempdir()?, HybridCachePolicy::WriteOnEviction);
+        let hybrid = Setup { policy, memory, ..Setup::with_disk(8 * memory) }.open(folder.path())?;
         let refill = |key: u32| {
             hybrid.cache.insert(key.into(), vec![7; VALUE_BYTES].into());
             Ok(())
         };
         let put = |number| {
             hybrid.cache.insert(number + u64::from(HOT_KEYS), value.clone());
-            if (number + 1) % PACE == 0 {
+            if (number + 1) % (PACE / MIB) as u64 == 0 {
                 hybrid.wait_for_writes();
             }
             Ok(())

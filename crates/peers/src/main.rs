@@ -5,6 +5,7 @@ mod auto;
 mod bytes;
 mod compact;
 mod data;
+mod disk;
 mod encoding;
 mod hits;
 mod hybrid;
@@ -97,7 +98,7 @@ fn measure_all(report: &mut Report<'_>) -> Result<()> {
     }
     memory::sizes(report)?;
     bytes::put(report)?;
-    bytes::disk(report)?;
+    disk::measure(report)?;
     hits::throughput(report)?;
     hits::tail(report)?;
     memory::churn(report)?;

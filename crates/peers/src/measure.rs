@@ -15,18 +15,29 @@ pub fn race<const N: usize>(rounds: u32, mut sides: [Side<'_>; N]) -> Result<[f6
 
 /// The same as [`race`], for a number of sides that is known only at run time.
 pub fn race_all(rounds: u32, sides: &mut [Side<'_>]) -> Result<Vec<f64>> {
+    let numbers: Vec<usize> = (0..sides.len()).collect();
+    Ok(race_each(rounds, &numbers, |&side| sides[side]().map(|(figure, result)| ([figure], result)))?.concat())
+}
+
+/// The same for sides that one function runs, and whose rounds each measure several figures.
+pub fn race_each<S, const K: usize>(
+    rounds: u32,
+    sides: &[S],
+    mut run: impl FnMut(&S) -> Result<([f64; K], u64)>,
+) -> Result<Vec<[f64; K]>> {
     let count = sides.len();
     let mut figures = vec![Vec::new(); count];
     for round in 0..=rounds as usize {
         let mut results = vec![0; count];
         for side in (0..count).map(|turn| (turn + round) % count) {
-            let (figure, result) = sides[side]()?;
-            figures[side].extend((round > 0).then_some(figure));
+            let (measured, result) = run(&sides[side])?;
+            figures[side].extend((round > 0).then_some(measured));
             results[side] = result;
         }
         ensure!(results.iter().all(|result| *result == results[0]), "the sides disagree: {results:?}");
     }
-    Ok(figures.iter_mut().map(|figures| quantile(figures, 0.5)).collect())
+    let median = |rounds: &[[f64; K]], index| quantile(&mut Vec::from_iter(rounds.iter().map(|round| round[index])), 0.5);
+    Ok(figures.iter().map(|rounds| std::array::from_fn(|index| median(rounds, index))).collect())
 }
 
 pub fn quantile(figures: &mut [f64], share: f64) -> f64 {

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::Args;
 
 /// Each row, and the ratio that the project aims for.
-pub const TARGETS: [(&str, Option<f64>); 35] = [
+pub const TARGETS: [(&str, Option<f64>); 46] = [
     ("encode_fory", Some(4.0)),
     ("encode_rkyv", Some(1.5)),
     ("scan_all_fory", Some(10.0)),
@@ -28,9 +28,20 @@ pub const TARGETS: [(&str, Option<f64>); 35] = [
     ("packed_q6_arrow", Some(1.3)),
     ("packed_rows_lz4", Some(1.3)),
     ("put_memcpy", Some(0.8)),
-    ("spill_raw", Some(0.8)),
-    ("reload_raw", Some(0.8)),
-    ("spill_foyer", Some(2.0)),
+    ("spill_raw", Some(0.85)),
+    ("spill_raw/direct", Some(0.85)),
+    ("reload_raw", Some(0.85)),
+    ("reload_raw/direct", Some(0.85)),
+    ("spill_foyer", Some(1.6)),
+    ("spill_foyer/direct", Some(1.6)),
+    ("disk_put_foyer", Some(1.5)),
+    ("disk_put_foyer/direct", Some(1.5)),
+    ("disk_hit_foyer", Some(1.5)),
+    ("disk_hit_foyer/direct", Some(1.5)),
+    ("reopen_foyer", Some(2.0)),
+    ("reopen_foyer/direct", Some(2.0)),
+    ("disk_churn", None),
+    ("encrypted", None),
     ("hit_foyer", Some(4.0)),
     ("hit_moka", Some(4.0)),
     ("hit_quick_cache", Some(1.0)),

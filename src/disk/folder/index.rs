@@ -227,7 +227,9 @@ impl IndexFile {
             return Ok(());
         }
         // An entry that could not be written is tried again, and a removal that could not makes finishing fail.
-        let _ = self.commit_with(&mut updater);
+        if self.committed.load(Acquire) < self.queued.load(Acquire) {
+            let _ = self.commit_with(&mut updater);
+        }
         let finished = updater.take().map_or(Ok(()), |mut updater| finish(&mut updater));
         finished.and(self.header.unlock())
     }
