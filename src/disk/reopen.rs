@@ -86,7 +86,7 @@ impl Reopening {
     pub(crate) fn kinds(&mut self, mut visit: impl FnMut(KindEntry, &[u8])) -> Result<(), IoFailure> {
         scan(
             self.index.file(),
-            |entry_type| entry_type == EntryType::Kind,
+            |entry_type, _| entry_type == EntryType::Kind,
             |slot, scanned| {
                 if let Scanned::Entry(_, body) = scanned
                     && let mut input = Cursor(body)
@@ -105,32 +105,32 @@ impl Reopening {
         &mut self,
         mut visit: impl FnMut(Left<'_>) -> Result<bool, E>,
     ) -> Result<(), E> {
-        let (index, mut seen, mut kinds) =
-            (Arc::clone(&self.index), 0, std::mem::take(&mut self.kinds).into_iter().peekable());
-        scan::<E>(
-            index.file(),
-            |_| true,
-            |slot, scanned| {
-                Extent::between(self.end, slot.address).append_to(&mut self.free);
-                self.end = slot.end();
-                let is_live = match scanned {
-                    Scanned::Entry(EntryType::Kind, _) => kinds.next_if_eq(&slot).is_some(),
-                    Scanned::Entry(EntryType::Note, id) => visit(Left::Note(id)).map(|_| false)?,
-                    Scanned::Entry(EntryType::Block, body) if let Ok(entry) = BlockEntry::read(body) => {
-                        seen += 1;
-                        self.offer(entry, slot, &mut visit)?
-                    }
-                    _ => {
-                        self.is_index_damaged = true;
-                        false
-                    }
-                };
-                if !is_live {
-                    slot.append_to(&mut self.dead);
+        let (index, mut seen, kinds) = (Arc::clone(&self.index), 0, std::mem::take(&mut self.kinds));
+        // A forged entry may have a kind's inside it. The kind has been adopted, and two owners would free its slot twice.
+        let covers_no_kind = |_, slot: Extent| {
+            let next = kinds.get(kinds.partition_point(|kind| kind.end() <= slot.address));
+            next.is_none_or(|&kind| kind == slot || kind.address >= slot.end())
+        };
+        scan::<E>(index.file(), covers_no_kind, |slot, scanned| {
+            Extent::between(self.end, slot.address).append_to(&mut self.free);
+            self.end = slot.end();
+            let is_live = match scanned {
+                Scanned::Entry(EntryType::Kind, _) => kinds.binary_search(&slot).is_ok(),
+                Scanned::Entry(EntryType::Note, id) => visit(Left::Note(id)).map(|_| false)?,
+                Scanned::Entry(EntryType::Block, body) if let Ok(entry) = BlockEntry::read(body) => {
+                    seen += 1;
+                    self.offer(entry, slot, &mut visit)?
                 }
-                Ok(())
-            },
-        )?;
+                _ => {
+                    self.is_index_damaged = true;
+                    false
+                }
+            };
+            if !is_live {
+                slot.append_to(&mut self.dead);
+            }
+            Ok(())
+        })?;
         self.is_index_damaged |= self.state.is_closed && seen < self.state.blocks;
         Ok(())
     }

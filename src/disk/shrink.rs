@@ -38,7 +38,7 @@ pub(super) fn shrink(
         let (mut others, mut blocks) = (Vec::new(), Vec::new());
         scan::<IoFailure>(
             (index, &disk.seal),
-            |_| true,
+            |_, _| true,
             |_, scanned| {
                 match scanned {
                     Scanned::Entry(EntryType::Block, body) if BlockEntry::read(body).is_ok() => {
@@ -119,7 +119,7 @@ fn move_blocks(
     let is_movable = |body: &&mut Vec<u8>| {
         let extents = entry_in(body).layout.extents();
         extents.clone().all(|extent| extent.offset() + extent.len <= len_in(old_lens, extent).next_multiple_of(PAGE))
-            && allocator.claim(extents.map(|extent| split(extent).0))
+            && allocator.claim(extents.map(|extent| split(extent).0).filter(|staying| staying.len > 0))
     };
     let (movable, mut buffer): (Vec<_>, _) = (blocks.iter_mut().filter(is_movable).collect(), vec![0; PIECE]);
     for body in movable {

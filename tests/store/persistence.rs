@@ -328,7 +328,7 @@ fn a_crash_or_a_failure_at_any_call_while_opening_loses_nothing() {
             }
             if wreck.get().is_none() {
                 assert!(last_call > 12);
-break;
+                break;
             }
         }
     }
@@ -344,6 +344,30 @@ fn a_smaller_quota_keeps_the_irreplaceable_and_the_newest_or_is_refused() {
     assert_eq!(store.recovery().unwrap().to_string(), "blocks restored: 25; lost: 0 irreplaceable, 15 recomputable");
     assert!(readable(&store, 40).into_iter().eq((0..40).filter(|number| number % 2 == 0 || *number > 30)));
     assert!(files_under(folder.0.path()).iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() <= 530_000);
+}
+
+#[test]
+fn blocks_of_any_size_and_region_are_whole_after_moving_for_a_smaller_quota() {
+    for seed in 0..20 {
+        let (folder, mut random) = (Folder::new(), fastrand::Rng::with_seed(seed));
+        let (store, mut values) = (folder.open(), vec![Vec::new(); 30]);
+        for number in (0..90).map(|step| step % 30) {
+            values[number] = noise(random.u64(..), random.usize(1..60_000) >> random.u8(..4));
+            let (blocks, value) = (store.blocks(Bytes), [&values[number]]);
+            let put = || blocks.put(id(number as u32), ON_DISK, Origin::Irreplaceable, value).map(drop).unwrap();
+            // Each thread writes to a region of its own.
+            if seed % 2 == 0 { put() } else { std::thread::scope(|scope| drop(scope.spawn(put))) }
+        }
+        (0..30).step_by(2).for_each(|number| assert!(store.remove(&id(number))));
+        store.close().unwrap();
+        let quota = values.iter().skip(1).step_by(2).map(Vec::len).sum::<usize>() as u64 + 24_000;
+        let store = folder.builder().persistent_disk(folder.0.path(), quota).build().unwrap();
+        assert_eq!(store.recovery().unwrap().restored_blocks, 15, "seed {seed}");
+        for number in (1..30).step_by(2) {
+            let chunk = store.blocks(Bytes).get(&id(number)).unwrap().unwrap().next_chunk().unwrap().unwrap();
+            assert!(chunk.get(0) == Some(&values[number as usize]), "seed {seed}");
+        }
+    }
 }
 
 #[test]
@@ -514,8 +538,7 @@ fn only_a_dataset_with_the_same_name_and_version_finds_its_partitions() {
         |store: &BlockManager, partitions, name, version| squares(store, partitions).versioned(name, version).unwrap();
     let store = folder.open();
     assert_eq!([(); 2].map(|()| computes(versioned(&store, 3, "a@b", "c"))), [3, 0]);
-    let (unnamed, broadcast) =
-        (squares(&store, 3).named("a").persist(ON_DISK).unwrap(), Broadcast::new(&store, 1));
+    let (unnamed, broadcast) = (squares(&store, 3).named("a").persist(ON_DISK).unwrap(), Broadcast::new(&store, 1));
     assert!(unnamed.count().and(broadcast.as_ref().map_err(Error::clone)).is_ok());
     let _ = store.put(DatasetId::temporary("a").partition(0), ON_DISK, Origin::Irreplaceable, [1]).unwrap();
     assert!(matches!(unnamed.clone().versioned("a", "1"), Err(Error::Setting { .. })));

@@ -113,7 +113,13 @@ impl Hybrid {
     }
 
     /// Reads the keys from disk in some tasks, each of which has one read under way, and counts the right values.
-    pub fn read_all(&self, keys: &Arc<[u64]>, tasks: usize, is_right: fn(&[u8], &[u8]) -> bool, value: &Bytes) -> Result<u64> {
+    pub fn read_all(
+        &self,
+        keys: &Arc<[u64]>,
+        tasks: usize,
+        is_right: fn(&[u8], &[u8]) -> bool,
+        value: &Bytes,
+    ) -> Result<u64> {
         let read_share = |task: usize| {
             let (cache, keys, value) = (self.cache.clone(), Arc::clone(keys), value.clone());
             self.runtime.spawn(async move {

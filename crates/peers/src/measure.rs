@@ -36,7 +36,8 @@ pub fn race_each<S, const K: usize>(
         }
         ensure!(results.iter().all(|result| *result == results[0]), "the sides disagree: {results:?}");
     }
-    let median = |rounds: &[[f64; K]], index| quantile(&mut Vec::from_iter(rounds.iter().map(|round| round[index])), 0.5);
+    let median =
+        |rounds: &[[f64; K]], index| quantile(&mut Vec::from_iter(rounds.iter().map(|round| round[index])), 0.5);
     Ok(figures.iter().map(|rounds| std::array::from_fn(|index| median(rounds, index))).collect())
 }
 

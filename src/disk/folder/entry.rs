@@ -90,7 +90,7 @@ pub(in crate::disk) enum Scanned<'a> {
 /// Shows `visit` each slot that is not free, in order. Entries that are not wanted count as damage.
 pub(in crate::disk) fn scan<E: From<IoFailure>>(
     (index, seal): (&DiskFile, &Seal),
-    is_wanted: impl Fn(EntryType) -> bool,
+    is_wanted: impl Fn(EntryType, Extent) -> bool,
     mut visit: impl FnMut(Extent, Scanned<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
     let file_len = index.len()?.min(Extent::LONGEST_REGION) / GRANULE * GRANULE;
@@ -105,16 +105,17 @@ pub(in crate::disk) fn scan<E: From<IoFailure>>(
         let (head, mut slot) = (read_u32(bytes, 0) as u32, Extent { address: offset, len: GRANULE });
         let (body_len, types) =
             (head as usize >> 2, [None, Some(EntryType::Kind), Some(EntryType::Block), Some(EntryType::Note)]);
-        let is_head = |_: &EntryType| {
-            seal.matches(read_u32(bytes, 4) as u32, head_checksum(seal, offset, head))
-                && slot_len(seal, body_len) <= file_len - offset
+        let whole = Extent { len: slot_len(seal, body_len), ..slot };
+        let is_head = |&entry_type: &EntryType| {
+            is_wanted(entry_type, whole)
+                && seal.matches(read_u32(bytes, 4) as u32, head_checksum(seal, offset, head))
+                && whole.end() <= file_len
         };
         // An entry that is not wanted may be torn, with the next one inside it, so it is passed a granule at a time.
-        match types[head as usize & 3].filter(|&entry_type| is_wanted(entry_type)).filter(is_head) {
+        match types[head as usize & 3].filter(is_head) {
             None if bytes[..GRANULE as usize] == [0; GRANULE as usize] => {}
             None => visit(slot, Scanned::Damaged)?,
             Some(entry_type) => {
-                let whole = Extent { len: slot_len(seal, body_len), ..slot };
                 if whole.len > bytes.len() as u64 {
                     needed = whole.len;
                     continue;

@@ -196,6 +196,7 @@ impl Allocator {
     }
 
     /// Takes the extents of a block that an earlier process stored, unless some are in use or lie past their region.
+    /// None may be empty.
     pub(in crate::disk) fn claim(&mut self, extents: impl Iterator<Item = Extent> + Clone) -> bool {
         for (count, extent) in extents.clone().enumerate() {
             if self.holes.free_from(extent.address, extent.len) < extent.len {

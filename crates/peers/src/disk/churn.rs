@@ -21,18 +21,24 @@ pub fn against_foyer(report: &mut Report<'_>, is_direct: bool) -> Result<()> {
     if !report.wants_any(&["disk_churn"]) {
         return Ok(());
     }
-    let (quota, folders) = (report.args.scaled(1024 * MIB).max(256 * MIB), [tempfile::tempdir()?, tempfile::tempdir()?]);
+    let (quota, folders) =
+        (report.args.scaled(1024 * MIB).max(256 * MIB), [tempfile::tempdir()?, tempfile::tempdir()?]);
     let ours = Ours(Ours::builder(is_direct).persistent_disk(folders[0].path(), quota as u64).build()?);
-    let ours = churn(quota, is_direct, || settle(folders[0].path(), is_direct), |key, value| {
-        Ok(ours.get(key, |_| true)? || ours.put(key, &value).map(|()| false)?)
-    })?;
+    let ours = churn(
+        quota,
+        is_direct,
+        || settle(folders[0].path(), is_direct),
+        |key, value| Ok(ours.get(key, |_| true)? || ours.put(key, &value).map(|()| false)?),
+    )?;
     // With next to no memory, its hits come from disk as ours do.
     let hybrid = Setup { is_direct, memory: 2 * MIB, ..Setup::with_disk(quota) }.open(folders[1].path())?;
     let finish = || {
         hybrid.wait_for_writes();
         settle(folders[1].path(), is_direct)
     };
-    let foyer = churn(quota, is_direct, finish, |key, value| Ok(hybrid.get(key)? || (hybrid.cache.insert(key, value), false).1))?;
+    let foyer = churn(quota, is_direct, finish, |key, value| {
+        Ok(hybrid.get(key)? || (hybrid.cache.insert(key, value), false).1)
+    })?;
     let units = [Unit::Cost("bytes written a byte put"), Unit::Rate("% hits"), Unit::Rate("thousand/s")];
     for (index, name) in ["disk_churn/writes", "disk_churn/hits", "disk_churn/speed"].into_iter().enumerate() {
         report.add(&row(name, is_direct), ours[index], foyer[index], units[index]);

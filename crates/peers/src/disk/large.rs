@@ -56,7 +56,8 @@ fn keys(report: &Report<'_>) -> Arc<[u64]> {
 fn our_round(keys: &[u64], threads: usize, is_direct: bool, value: &[u8]) -> Round {
     let folder = tempfile::tempdir()?;
     let ours = Ours(Ours::builder(is_direct).disk(folder.path(), u64::MAX).build()?);
-    let (write, ()) = timed(|| ours.put_all(keys.len(), threads, value).and_then(|()| settle(folder.path(), is_direct)))?;
+    let (write, ()) =
+        timed(|| ours.put_all(keys.len(), threads, value).and_then(|()| settle(folder.path(), is_direct)))?;
     let right = ours.read_all(keys, 1, is_equal, value)?;
     let (read, right_again) = timed(|| ours.read_all(keys, 1, ends_right, value))?;
     Ok(([write, read], right.min(right_again)))

@@ -30,7 +30,13 @@ impl Ours {
     }
 
     /// Counts the right values.
-    pub fn read_all(&self, keys: &[u64], threads: usize, is_right: fn(&[u8], &[u8]) -> bool, value: &[u8]) -> Result<u64> {
+    pub fn read_all(
+        &self,
+        keys: &[u64],
+        threads: usize,
+        is_right: fn(&[u8], &[u8]) -> bool,
+        value: &[u8],
+    ) -> Result<u64> {
         in_threads(keys.len(), threads, |index| self.get(keys[index], |read| is_right(read, value)))
     }
 }
@@ -41,7 +47,8 @@ fn id(key: u64) -> BlockId {
 
 /// Counts the numbers below `count` for which `work` says yes. The caller is one of the threads.
 fn in_threads(count: usize, threads: usize, work: impl Fn(usize) -> Result<bool> + Sync) -> Result<u64> {
-    let share = &|thread| (thread..count).step_by(threads).map(|number| work(number).map(u64::from)).sum::<Result<u64>>();
+    let share =
+        &|thread| (thread..count).step_by(threads).map(|number| work(number).map(u64::from)).sum::<Result<u64>>();
     std::thread::scope(|scope| {
         let others: Vec<_> = (1..threads).map(|thread| scope.spawn(move || share(thread))).collect();
         std::iter::once(share(0)).chain(others.into_iter().map(|other| other.join().expect("no side panics"))).sum()
