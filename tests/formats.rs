@@ -1,13 +1,14 @@
-//! Exported blocks and a checkpoint of each format. Every release must read them, so the files never change.
+//! Exported blocks, checkpoints and folders of each format. Every release must read them, so the files never change.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use offheap::checkpoint::Checkpoints;
-use offheap::codec::{Bytes, Records, Rows};
+use offheap::codec::{Bytes, Records, Rkyv, Rows};
 use offheap::levels::Trial;
 use offheap::row::{Date, Decimal, Row, Schema, WideDecimal};
-use offheap::{BlockId, BlockManager, Dataset, Origin, Record, StorageLevel};
+use offheap::{BlockId, BlockManager, Builder, Dataset, DatasetId, Origin, Record, StorageLevel};
 
 #[derive(Record, Debug, PartialEq)]
 struct Order {
@@ -163,4 +164,77 @@ fn packed_records_import_and_a_packed_checkpoint_reopens_whole() {
     assert_eq!(readings, (0..READINGS).map(reading).collect::<Vec<_>>());
     let reopened = Dataset::<Reading>::from_checkpoint(&store, "readings").unwrap();
     assert_eq!((reopened.partitions(), &reopened.collect().unwrap()[..]), (2, &readings[..700]));
+}
+
+/// Both hold the same blocks. The plain one compresses with LZ4, and the encrypted one with Zstandard.
+const FOLDERS: [(&str, Option<[u8; 32]>); 2] = [("plain", None), ("encrypted", Some([7; 32]))];
+
+/// Opening a folder changes it, so each test has a copy.
+fn reopen(name: &str, key: Option<[u8; 32]>) -> (BlockManager, tempfile::TempDir) {
+    let (source, copy) =
+        (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/format_3"), tempfile::tempdir().unwrap());
+    for file in std::fs::read_dir(source.join(name)).unwrap().map(Result::unwrap) {
+        std::fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
+    }
+    let builder = BlockManager::builder().memory(8 << 20).persistent_disk(copy.path(), 1 << 20);
+    (key.into_iter().fold(builder, Builder::encryption_key).build().unwrap(), copy)
+}
+
+/// One block of orders for each form of id.
+fn order_blocks() -> [(BlockId, StorageLevel, Origin); 6] {
+    let named = DatasetId::named("orders/é");
+    [
+        (BlockId::rdd(1, 2), StorageLevel::OFF_HEAP, Origin::Irreplaceable),
+        (BlockId::shuffle(3, 1 << 40, 5), StorageLevel::DISK_ONLY, Origin::Irreplaceable),
+        (BlockId::broadcast(6), StorageLevel::MEMORY_AND_DISK, Origin::Recomputable),
+        (BlockId::task_result(7), StorageLevel::AUTO, Origin::Recomputable),
+        (named.partition(8), StorageLevel::MEMORY_AND_DISK_SER, Origin::Recomputable),
+        (named.key("a key that is long"), StorageLevel::DISK_ONLY, Origin::Recomputable),
+    ]
+}
+
+/// Enough chunks for index pages, and one that is compressed in pieces.
+fn pages() -> Vec<Vec<u8>> {
+    (0..20).map(|page| vec![page; if page == 11 { 1 << 20 } else { 40_000 }]).collect()
+}
+
+fn records<T: Record>(store: &BlockManager, id: &BlockId) -> Vec<T> {
+    let (reader, mut records) = (store.blocks(Records::<T>::new()).get(id).unwrap().unwrap(), Vec::new());
+    reader.for_each(|view| records.push(T::from_view(view))).unwrap();
+    records
+}
+
+#[test]
+fn a_closed_folder_reopens_whole() {
+    for (name, key) in FOLDERS {
+        let (store, _folder) = reopen(name, key);
+        assert_eq!(store.recovery().unwrap().to_string(), "blocks restored: 11; lost: 0 irreplaceable, 0 recomputable");
+        for (number, (id, level, origin)) in (1..).zip(order_blocks()) {
+            let (status, cost) = (store.status(&id).unwrap(), Duration::from_millis(number));
+            assert_eq!((status.level, status.origin, status.compute_time), (level, origin, cost), "{name} {id}");
+            assert_eq!(records::<Order>(&store, &id), (0..40).map(order).collect::<Vec<_>>(), "{name} {id}");
+        }
+        let readings = records::<Reading>(&store, &BlockId::key("readings"));
+        assert_eq!(readings, (0..READINGS).map(reading).collect::<Vec<_>>());
+
+        let (reader, mut found) = (store.blocks(Bytes).get(&BlockId::key("pages")).unwrap().unwrap(), Vec::new());
+        reader.for_each(|page| found.push(page.to_vec())).unwrap();
+        assert!(found == pages());
+        let mut names = store.blocks(Rkyv::<String>::versioned(3)).get(&BlockId::key("names")).unwrap().unwrap();
+        assert_eq!(names.next_chunk().unwrap().unwrap().get(0).unwrap().as_str(), "São Paulo, Brazil");
+
+        let never_computed = Dataset::<i64>::from_fn(&store, 2, |_| []).versioned("numbers", "2").unwrap();
+        assert_eq!(never_computed.persist(StorageLevel::OFF_HEAP).unwrap().collect().unwrap(), [0, 1, 2, 0, 1, 2]);
+    }
+}
+
+#[test]
+fn a_folder_that_was_not_closed_reopens_and_names_what_was_only_in_memory() {
+    let (store, _folder) = reopen("not_closed", None);
+    let recovery = store.recovery().unwrap();
+    assert_eq!((recovery.was_closed, recovery.restored_blocks), (false, 2));
+    assert_eq!(recovery.lost_irreplaceable, [BlockId::rdd(1, 2)]);
+    for (id, ..) in order_blocks().into_iter().filter(|block| block.1 == StorageLevel::DISK_ONLY) {
+        assert_eq!(records::<Order>(&store, &id), (0..40).map(order).collect::<Vec<_>>());
+    }
 }
