@@ -162,6 +162,10 @@ impl<T: Record> Node<T> {
         let settings = self.header.settings();
         let (is_non_repeatable, must_compute_once) = (settings.history.is_non_repeatable, settings.must_compute_once());
         drop(settings);
+        // It may be an earlier process that computed it, and the read may find it damaged.
+        if is_non_repeatable && self.header.store.status(&id).is_some() {
+            self.header.settings().history.may_start(partition);
+        }
         let origin = if is_non_repeatable { Origin::Irreplaceable } else { Origin::Recomputable };
         let patience = if must_compute_once { NON_REPEATABLE_STALL_TIMEOUT } else { STALL_TIMEOUT };
         let node = Arc::clone(self);
@@ -204,7 +208,9 @@ impl<T: Record> Node<T> {
 
     fn compute(self: &Arc<Self>, partition: u32, is_persisted: bool) -> Result<Cursor<T>, Error> {
         let mut settings = self.header.settings();
-        let (may_start, checks_contents) = (settings.history.may_start(partition), settings.history.checks_contents);
+        let may_start =
+            settings.history.may_start(partition) && !(settings.history.is_non_repeatable && self.was_lost(partition));
+        let checks_contents = settings.history.checks_contents;
         let repeat_started = (may_start && settings.runs.start(partition)).then(Instant::now);
         drop(settings);
         if !may_start {
@@ -234,6 +240,12 @@ impl<T: Record> Node<T> {
             }
             Ok(Some(batch))
         }))
+    }
+
+    /// Whether an earlier process computed the partition, and it did not come back.
+    fn was_lost(&self, partition: u32) -> bool {
+        let id = self.header.id().partition(partition);
+        self.header.store.recovery().is_some_and(|recovery| recovery.lost_irreplaceable.binary_search(&id).is_ok())
     }
 
     pub(super) fn enrol(self: &Arc<Self>) {

@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::os::{Access, DiskFile, Io, IoFailure};
+use super::os::{Access, DiskFile, Io, IoFailure, process_id};
 
 const PREFIX: &str = "offheap-";
 const MARKER: &str = "owner.lock";
@@ -38,7 +38,7 @@ impl Directory {
         let mut marker = DiskFile::open(io, directory.path().join("owner.new"), Access::Create)?;
         marker.try_lock()?;
         marker.rename(directory.path().join(MARKER))?;
-        Ok(Self { path: directory.keep(), marker, io: Arc::clone(io), process: std::process::id() })
+        Ok(Self { path: directory.keep(), marker, io: Arc::clone(io), process: process_id() })
     }
 
     pub(super) fn region_path(&self, region: usize) -> PathBuf {
@@ -48,7 +48,7 @@ impl Directory {
 
 impl Drop for Directory {
     fn drop(&mut self) {
-        if self.process == std::process::id() {
+        if self.process == process_id() {
             let _ = clear(&self.io, &self.path);
         }
     }

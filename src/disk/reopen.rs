@@ -10,24 +10,27 @@ use crate::memory::Budget;
 use super::folder::{
     BlockEntry, EntryType, FIRST_SLOT, Header, IndexFile, KindEntry, OpenError, Scanned, State, boot_of, scan,
 };
-use super::os::{Access, DiskFile, IoFailure};
+use super::os::{Access, DiskFile, Io, IoFailure};
 use super::regions::Home;
 use super::shrink::shrink;
-use super::space::Extent;
+use super::space::{Extent, GRANULE, REGIONS};
 use super::tier::{Disk, DiskSettings, absolute, check_direct_io};
 
 /// A folder that is locked, and has not been changed unless the quota is smaller than its files were.
 pub(crate) struct Reopening {
     pub(crate) disk: Arc<Disk>,
     index: Arc<IndexFile>,
+    io: Arc<dyn Io>,
     /// How it was left.
     state: State,
     boot: u64,
     syncs_a_second: u32,
     /// The recomputable blocks that made way for a smaller quota.
     pub(crate) dropped_blocks: usize,
-    /// Some blocks may be lost whose entries could not be read.
-    pub(crate) is_index_damaged: bool,
+    /// Some blocks may be lost whose entries could not be read or written.
+    pub(crate) is_index_incomplete: bool,
+    /// The length of each region's file.
+    region_lens: Vec<u64>,
     /// The slots of the kinds that were adopted.
     kinds: Vec<Extent>,
     free: Vec<Extent>,
@@ -59,18 +62,24 @@ impl Reopening {
         let state = found.unwrap_or(State { is_invalid: true, ..State::default() });
         let mut regions = disk.regions.open_existing(&paths)?;
         let shrunk = shrink(&disk, settings, (&mut file, state), &mut regions)?;
-        regions.into_iter().for_each(|(region, len)| disk.allocator().add_region(region, len));
+        let mut region_lens = vec![0; REGIONS];
+        for (region, len) in regions {
+            disk.allocator().add_region(region, len);
+            region_lens[region] = len;
+        }
         let index =
             Arc::new(IndexFile::new(header, file, Arc::clone(&disk.allocator), (Arc::clone(io), Arc::clone(budget))));
         disk.index = Some(Arc::clone(&index));
         Ok(Self {
             disk: Arc::new(disk),
             index,
+            io: Arc::clone(io),
             state: shrunk.state,
             boot: boot_of(&**io),
             syncs_a_second: settings.syncs_a_second,
             dropped_blocks: shrunk.dropped_blocks,
-            is_index_damaged: found.is_none() || shrunk.is_index_damaged,
+            is_index_incomplete: found.is_none() || state.is_incomplete || shrunk.is_index_incomplete,
+            region_lens,
             kinds: Vec::new(),
             free: Vec::new(),
             dead: Vec::new(),
@@ -111,6 +120,22 @@ impl Reopening {
             let next = kinds.get(kinds.partition_point(|kind| kind.end() <= slot.address));
             next.is_none_or(|&kind| kind == slot || kind.address >= slot.end())
         };
+        // After a crash, the entry of an evicted block may still name room that an irreplaceable one has since been
+        // given. So those go first.
+        let (was_closed, mut refused) = (self.state.is_closed, Vec::new());
+        let goes_first = |entry: BlockEntry<'_>| !was_closed && entry.is_irreplaceable;
+        if !was_closed {
+            scan::<E>(index.file(), covers_no_kind, |slot, scanned| {
+                if let Scanned::Entry(EntryType::Block, body) = scanned
+                    && let Ok(entry) = BlockEntry::read(body)
+                    && goes_first(entry)
+                    && !self.offer(entry, slot, &mut visit)?
+                {
+                    refused.push(slot);
+                }
+                Ok(())
+            })?;
+        }
         scan::<E>(index.file(), covers_no_kind, |slot, scanned| {
             Extent::between(self.end, slot.address).append_to(&mut self.free);
             self.end = slot.end();
@@ -119,10 +144,14 @@ impl Reopening {
                 Scanned::Entry(EntryType::Note, id) => visit(Left::Note(id)).map(|_| false)?,
                 Scanned::Entry(EntryType::Block, body) if let Ok(entry) = BlockEntry::read(body) => {
                     seen += 1;
-                    self.offer(entry, slot, &mut visit)?
+                    if goes_first(entry) {
+                        refused.binary_search(&slot).is_err()
+                    } else {
+                        self.offer(entry, slot, &mut visit)?
+                    }
                 }
                 _ => {
-                    self.is_index_damaged = true;
+                    self.is_index_incomplete = true;
                     false
                 }
             };
@@ -131,13 +160,15 @@ impl Reopening {
             }
             Ok(())
         })?;
-        self.is_index_damaged |= self.state.is_closed && seen < self.state.blocks;
+        self.is_index_incomplete |= self.state.is_closed && seen < self.state.blocks;
         Ok(())
     }
 
     /// Wipes the entries of all that was not taken, and lets the folder be changed.
     pub(crate) fn finish(self) -> Result<(), IoFailure> {
         self.index.start((self.free, self.dead, self.end), (self.state, self.boot), self.syncs_a_second)?;
+        // A crash while an earlier store was making the folder fit its quota may have left this.
+        let _ = self.io.remove(&self.index.file().0.path().with_added_extension("new"));
         self.disk.may_trim.store(true, Relaxed);
         self.disk.trim();
         Ok(())
@@ -166,7 +197,10 @@ impl Reopening {
             }
             _ => Ok(true),
         };
-        if !(is_current && is_whole()? && disk.allocator().claim(layout.extents())) {
+        // The padding of a file's last block was never written.
+        let is_in_file = |extent: Extent| extent.offset() + extent.len < self.region_lens[extent.region()] + GRANULE;
+        if !(is_current && layout.extents().all(is_in_file) && is_whole()? && disk.allocator().claim(layout.extents()))
+        {
             return visit(Left::Lost(entry)).map(|_| false);
         }
         self.index.count_block(1);

@@ -18,7 +18,7 @@ use super::writer::PIECE;
 pub(super) struct Shrunk {
     pub(super) state: State,
     pub(super) dropped_blocks: usize,
-    pub(super) is_index_damaged: bool,
+    pub(super) is_index_incomplete: bool,
 }
 
 /// The regions' numbers, and the lengths of their files.
@@ -31,7 +31,7 @@ pub(super) fn shrink(
     (index, state): (&mut DiskFile, State),
     regions: &mut RegionLens,
 ) -> Result<Shrunk, OpenError> {
-    let mut shrunk = Shrunk { state, dropped_blocks: 0, is_index_damaged: false };
+    let mut shrunk = Shrunk { state, dropped_blocks: 0, is_index_incomplete: false };
     let total = |regions: &RegionLens| regions.iter().map(|(_, len)| len.next_multiple_of(PAGE)).sum::<u64>();
     // Moving a block may lengthen its entry, and then a second round has a little more to do.
     while Some(total(regions)) > room_for_regions(&disk.quota, index.len()?) {
@@ -47,12 +47,12 @@ pub(super) fn shrink(
                     Scanned::Entry(other @ (EntryType::Kind | EntryType::Note), body) => {
                         others.push((other, body.to_vec()))
                     }
-                    _ => shrunk.is_index_damaged = true,
+                    _ => shrunk.is_index_incomplete = true,
                 }
                 Ok(())
             },
         )?;
-        shrunk.is_index_damaged |= shrunk.state.is_closed && (blocks.len() as u64) < shrunk.state.blocks;
+        shrunk.is_index_incomplete |= shrunk.state.is_closed && (blocks.len() as u64) < shrunk.state.blocks;
         blocks.sort_by_cached_key(|body| (!entry_in(body).is_irreplaceable, Reverse(entry_in(body).layout.serial)));
         let index_len = FIRST_SLOT + others.iter().map(|(_, body)| slot_len(&disk.seal, body.len())).sum::<u64>();
         let (kept, mut room) = choose(disk, &blocks, index_len)?;

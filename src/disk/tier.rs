@@ -10,7 +10,7 @@ use crate::arena::Loan;
 use super::directory::Directory;
 use super::folder::IndexFile;
 use super::format::{EncryptionKey, Layout, Seal, random};
-use super::os::{Access, DiskFile, Io, IoFailure, file_size_limit};
+use super::os::{Access, DiskFile, Io, IoFailure, file_size_limit, process_id};
 use super::regions::{Home, Regions};
 use super::space::{Allocator, Extent, Quota, Request, Shortage};
 
@@ -55,6 +55,8 @@ pub(crate) struct Disk {
     trims_in_background: AtomicBool,
     /// The process that the regions being written belong to.
     process: AtomicU32,
+    /// The extents of irreplaceable blocks that the index still names, and the number of the change that ends that.
+    held_back: Mutex<Vec<(u64, Vec<Extent>, Loan)>>,
 }
 
 impl Disk {
@@ -78,7 +80,8 @@ impl Disk {
             next_serial: AtomicU64::new(0),
             may_trim: AtomicBool::new(!is_persistent),
             trims_in_background: AtomicBool::new(false),
-            process: std::process::id().into(),
+            process: process_id().into(),
+            held_back: Mutex::default(),
         }
     }
 
@@ -90,6 +93,30 @@ impl Disk {
     /// Frees the extents of some blocks. `charge` is what their descriptions took of the budget.
     pub(crate) fn free<'a>(self: &Arc<Self>, layouts: impl IntoIterator<Item = Layout<'a>>, charge: Loan) {
         self.free_extents(layouts.into_iter().flat_map(Layout::extents), charge);
+    }
+
+    /// The same for irreplaceable blocks. Their bytes stay until their removal is recorded, since a crash before that
+    /// brings the blocks back.
+    pub(crate) fn free_once_recorded<'a>(
+        self: &Arc<Self>,
+        layouts: impl IntoIterator<Item = Layout<'a>>,
+        charge: Loan,
+    ) {
+        let mut held_back = self.held_back.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(removal) = self.index.as_ref().and_then(|index| index.uncommitted_removal()) else {
+            drop(held_back);
+            return self.free(layouts, charge);
+        };
+        held_back.push((removal, layouts.into_iter().flat_map(Layout::extents).collect(), charge));
+    }
+
+    /// Whoever has committed a removal calls this.
+    pub(crate) fn free_recorded(self: &Arc<Self>) {
+        let Some(index) = self.index.as_ref().filter(|index| index.has_removed_irreplaceable()) else { return };
+        let mut held_back = self.held_back.lock().unwrap_or_else(PoisonError::into_inner);
+        let freed: Vec<_> = held_back.extract_if(.., |(change, ..)| index.has_committed(*change)).collect();
+        drop(held_back);
+        freed.into_iter().for_each(|(_, extents, charge)| self.free_extents(extents.into_iter(), charge));
     }
 
     /// From now on, freeing a block makes no system call on the thread that frees it, which may be a runtime's.
@@ -147,7 +174,7 @@ impl Disk {
     /// Returns this process's id, once the extents that it is given are its own. The regions of a process that forked
     /// stay the parent's, so the child writes to new ones.
     pub(super) fn enter_process(&self) -> Result<u32, IoFailure> {
-        let process = std::process::id();
+        let process = process_id();
         if self.process.load(Acquire) != process {
             let mut allocator = self.allocator();
             if self.process.load(Relaxed) != process {
@@ -177,7 +204,7 @@ impl Disk {
 
     /// Gives free room back to the file system. What cannot be given back stays within the quota, and is used again.
     pub(super) fn trim(&self) {
-        if self.process.load(Acquire) != std::process::id() {
+        if self.process.load(Acquire) != process_id() {
             return;
         }
         let regions = self.allocator().regions_to_trim();

@@ -12,7 +12,7 @@ use crate::column::cursor::Cursor;
 
 use super::compression::Packing;
 use super::format::{self, Frame, Layout, Nonces, Segments};
-use super::os::IoFailure;
+use super::os::{IoFailure, process_id};
 use super::space::{Extent, GRANULE};
 use super::tier::{Disk, DiskError};
 
@@ -266,10 +266,13 @@ impl SpillWriter {
 
     /// Makes room for `bytes` after the last whole frame.
     fn reserve(&mut self, bytes: u64, accepts_short_extents: bool) -> Result<(), DiskError> {
-        // A writer that is finished in the call that made it cannot have crossed a fork.
-        if self.capacity > 0 && self.process != std::process::id() {
+        if self.process != process_id() {
             let cause = io::Error::other("the block was begun before the process forked");
-            return Err(IoFailure(self.disk.regions.path(self.extents[0].region()), cause).into());
+            return Err(IoFailure(
+                self.disk.regions.path(self.extents.first().map_or(0, |first| first.region())),
+                cause,
+            )
+            .into());
         }
         if let missing @ 1.. = (self.len + bytes).saturating_sub(self.capacity) {
             let sizes = (missing, self.len.min(MOST_HELD_IN_ADVANCE));

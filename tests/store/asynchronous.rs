@@ -131,6 +131,38 @@ fn a_failing_or_circular_producer_is_an_error_and_a_damaged_file_is_computed_aga
     }
 }
 
+#[tokio::test(flavor = "current_thread")]
+async fn two_producers_that_need_each_other_are_told_so() {
+    let (store, both_began) = (Fixture::new(MIB), tokio::sync::Barrier::new(2));
+    let (blocks, level) = (&store.blocks(Records::<Item>::new()), StorageLevel::OFF_HEAP);
+    let ask = async |own, other| {
+        let needs_other = || async {
+            both_began.wait().await;
+            blocks.get_or_compute_async(BlockId::key(other), level, || produce(1)).await.map(|_| items(1))
+        };
+        blocks.get_or_compute_async(BlockId::key(own), level, needs_other).await.map(drop)
+    };
+    let both = async { tokio::join!(ask("a", "b"), ask("b", "a")) };
+    let outcomes = tokio::time::timeout(Duration::from_secs(60), both).await.expect("neither hangs");
+    assert!(matches!(outcomes, (Err(Error::Cycle { .. }), Ok(())) | (Ok(()), Err(Error::Cycle { .. }))));
+}
+
+#[test]
+fn a_put_that_is_dropped_after_one_poll_still_replaces_the_version_in_the_folder() {
+    let (folder, id) = (tempfile::tempdir().unwrap(), BlockId::key("a"));
+    let open = || BlockManager::builder().memory(MIB).persistent_disk(folder.path(), u64::MAX).build().unwrap();
+    let store = open();
+    for version in ["old", "new"].repeat(20) {
+        let (blocks, events) = (store.blocks(Bytes), store.events());
+        poll_at_most(1, blocks.put_async(id.clone(), StorageLevel::DISK_ONLY, Origin::Irreplaceable, [version]));
+        while bytes_of(&store, &id).is_none_or(|found| found != version.as_bytes()) {
+            events.recv_timeout(Duration::from_secs(60)).expect("the put goes on");
+        }
+    }
+    store.close().unwrap();
+    assert_eq!(bytes_of(&open(), &id).unwrap(), b"new");
+}
+
 #[test]
 fn a_cancelled_read_loses_and_repeats_no_item() {
     let (store, mut random) = (Fixture::new(2 * MIB), fastrand::Rng::with_seed(1));

@@ -5,7 +5,7 @@
 #[path = "power.rs"]
 pub mod power;
 #[path = "restarts.rs"]
-mod restarts;
+pub mod restarts;
 #[path = "room.rs"]
 mod room;
 

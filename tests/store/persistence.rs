@@ -17,6 +17,7 @@ use offheap::{
 use tempfile::TempDir;
 
 use crate::machine::power::{Device, Image};
+use crate::machine::restarts::is_index;
 use crate::support::*;
 
 const ON_DISK: StorageLevel = StorageLevel::DISK_ONLY;
@@ -293,12 +294,125 @@ fn a_removal_that_cannot_be_recorded_invalidates_the_folder() {
         let recovery = store.recovery().unwrap();
         assert!(
             recovery.restored_blocks == 0
-                && (recovery.lost_irreplaceable == [id(0), id(2)] || recovery.is_index_damaged)
+                && (recovery.lost_irreplaceable == [id(0), id(2)] || recovery.is_index_incomplete)
         );
         put(&store, 1, ON_DISK);
         store.close().unwrap();
         assert_eq!(readable(&folder.open(), 4), [1]);
     }
+}
+
+/// While the switch is on, calls of this name on the index fail.
+fn with_failing_index(builder: Builder, name: &'static str) -> (Builder, Arc<AtomicBool>) {
+    let is_failing = Arc::new(AtomicBool::new(false));
+    let switch = Arc::clone(&is_failing);
+    let builder = builder.on_machine(None, move |call, path| {
+        let fails = call == name && is_index(path) && is_failing.load(SeqCst);
+        if fails { Err(io::Error::from_raw_os_error(libc::EIO)) } else { Ok(()) }
+    });
+    (builder, switch)
+}
+
+#[test]
+fn a_passing_failure_of_the_index_loses_nothing_unless_it_was_to_record_a_removal() {
+    for name in ["read", "write", "sync"] {
+        let folder = Folder::with_blocks(4);
+        let (builder, is_failing) = with_failing_index(folder.builder(), name);
+        is_failing.store(name == "read", SeqCst);
+        assert_eq!(builder.clone().build().is_err(), name == "read");
+        is_failing.store(false, SeqCst);
+        let store = builder.build().unwrap();
+        is_failing.store(true, SeqCst);
+        put(&store, 4, ON_DISK);
+        assert!(name == "read" || store.stats().last_disk_failure.is_some() && store.close().is_err());
+        is_failing.store(false, SeqCst);
+        put(&store, 5, ON_DISK);
+        let killed = Image::of(folder.0.path());
+        drop(store);
+        killed.write_to(folder.0.path());
+        assert_eq!(readable(&folder.open(), 6), [0, 1, 2, 3, 4, 5], "{name}");
+    }
+}
+
+#[test]
+fn a_folder_that_had_no_room_to_name_an_irreplaceable_block_says_so() {
+    let folder = Folder::new();
+    let builder = folder.builder().persistent_disk(folder.0.path(), 16 << 10);
+    let store = builder.clone().build().unwrap();
+    (0..1000).for_each(|number| _ = store.put(id(number), StorageLevel::OFF_HEAP, Origin::Irreplaceable, [1]).unwrap());
+    drop(store);
+    let store = builder.build().unwrap();
+    let recovery = store.recovery().unwrap();
+    assert!((1..1000).contains(&recovery.lost_irreplaceable.len()) && recovery.is_index_incomplete);
+}
+
+#[test]
+fn a_kill_at_any_call_of_a_removal_leaves_an_irreplaceable_block_whole_or_gone() {
+    let (folder, images) = (Folder::with_blocks(1), Arc::new(std::sync::Mutex::new(Vec::new())));
+    let (path, seen) = (folder.0.path().to_owned(), Arc::clone(&images));
+    let on_machine = |builder: Builder, hook: Box<dyn Fn() + Send + Sync>| {
+        builder.on_machine(Some("same".into()), move |_, _| Ok(hook())).build().unwrap()
+    };
+    let store = on_machine(folder.builder(), Box::new(move || seen.lock().unwrap().push(Image::of(&path))));
+    images.lock().unwrap().clear();
+    assert!(store.remove(&id(0)) && store.stats().disk_bytes < 10_000);
+    drop(store);
+    for image in images.lock().unwrap().iter() {
+        image.write_to(folder.0.path());
+        let store = on_machine(folder.builder(), Box::new(|| {}));
+        assert_eq!(readable(&store, 1).len(), store.recovery().unwrap().restored_blocks);
+        assert!(store.recovery().unwrap().lost_irreplaceable.is_empty(), "{:?}", store.recovery());
+    }
+}
+
+#[test]
+fn an_irreplaceable_block_wins_its_room_from_the_entry_of_the_block_that_it_evicted() {
+    let folder = Folder::new();
+    let builder = folder.builder().persistent_disk(folder.0.path(), 40 << 10);
+    let store = builder.clone().build().unwrap();
+    put(&store, 1, ON_DISK);
+    let before = std::fs::read(folder.file("index")).unwrap();
+    // A longer entry does not fit in the slot that the victim leaves.
+    let key = BlockId::key("k".repeat(200));
+    assert!(
+        store.put(key.clone(), ON_DISK, Origin::Irreplaceable, items(20)).is_ok() && store.status(&id(1)).is_none()
+    );
+    drop(store);
+    // A power cut undoes the wipe.
+    let used = before.iter().rposition(|&byte| byte > 0).unwrap() + 1;
+    folder.edit("index", |bytes| {
+        assert!(bytes[used - 20..used] == [0; 20]);
+        bytes[1024..used].copy_from_slice(&before[1024..used]);
+    });
+    assert_items(builder.build().unwrap().get(&key).unwrap().unwrap(), 20);
+}
+
+#[test]
+fn a_put_that_a_closing_store_refuses_leaves_the_older_version() {
+    let (folder, shared) = (Folder::with_blocks(1), Arc::new(std::sync::Mutex::new(None::<BlockManager>)));
+    let putter = Arc::clone(&shared);
+    let put_meanwhile = move |_: &str| {
+        let store = putter.lock().unwrap().take();
+        let put = store.map(|store| store.put(id(0), ON_DISK, Origin::Irreplaceable, items(1)));
+        Ok(assert!(matches!(put, None | Some(Err(Error::Closed)))))
+    };
+    let store = folder.builder().before_io(put_meanwhile).build().unwrap();
+    put(&store, 1, StorageLevel::OFF_HEAP);
+    *shared.lock().unwrap() = Some(store.clone());
+    store.close().unwrap();
+    assert!(shared.lock().unwrap().is_none());
+    assert_eq!(readable(&folder.open(), 2), [0, 1]);
+}
+
+#[test]
+fn a_lost_partition_of_a_non_repeatable_dataset_is_not_computed_again() {
+    let folder = Folder::new();
+    let sample = |store: &BlockManager| {
+        let sample = Dataset::from_fn(store, 2, |_| 0..5_i64).non_repeatable().versioned("sample", "1").unwrap();
+        sample.persist(StorageLevel::OFF_HEAP).unwrap().count()
+    };
+    assert_eq!(sample(&folder.open()).unwrap(), 10);
+    assert!(matches!(sample(&folder.open()), Err(Error::NotRecomputable { .. })));
 }
 
 #[test]
@@ -412,7 +526,7 @@ fn damage_loses_only_what_it_touches_and_is_reported() {
         let store = folder.open();
         let found = (store.recovery().unwrap().to_string(), readable(&store, 4));
         store.close().unwrap();
-        assert!(!folder.open().recovery().unwrap().is_index_damaged, "it is reported once");
+        assert!(!folder.open().recovery().unwrap().is_index_incomplete, "it is reported once");
         found
     };
     let edited = |extension, edit: fn(&mut Vec<u8>)| {
@@ -423,10 +537,11 @@ fn damage_loses_only_what_it_touches_and_is_reported() {
     let report = |restored, irreplaceable, recomputable, more| {
         format!("blocks restored: {restored}; lost: {irreplaceable} irreplaceable, {recomputable} recomputable{more}")
     };
-    let more = "; the index is damaged, so more may be lost";
+    let more = "; the index is incomplete, so more may be lost";
     let last_used = |bytes: &[u8]| bytes.iter().rposition(|&byte| byte > 0).unwrap();
     assert_eq!(edited("region", |bytes| bytes[30_000] ^= 1), (report(4, 0, 0, ""), vec![0, 2, 3]));
     assert_eq!(edited("region", |bytes| bytes.truncate(45_000)), (report(2, 1, 1, ""), vec![0, 1]));
+    assert_eq!(edited("region", |bytes| bytes.truncate(bytes.len() - 40)), (report(3, 0, 1, ""), vec![0, 1, 2]));
     assert_eq!(edited("index", |bytes| bytes[3] ^= 1), (report(4, 0, 0, ""), vec![0, 1, 2, 3]));
     for edit in [|bytes: &mut [u8]| bytes[0] ^= 1, |bytes: &mut [u8]| bytes.fill(0)] {
         let folder = Folder::with_blocks(4);

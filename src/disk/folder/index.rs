@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::column::cursor::Put;
 use crate::disk::format::Seal;
-use crate::disk::os::{DiskFile, Io, IoFailure, PAGE};
+use crate::disk::os::{DiskFile, Io, IoFailure, PAGE, process_id};
 use crate::disk::space::{Allocator, Extent};
 use crate::memory::Budget;
 
@@ -23,6 +23,10 @@ pub(crate) struct IndexFile {
     /// How many changes have been queued, and how many of those have been committed.
     queued: AtomicU64,
     committed: AtomicU64,
+    /// What `queued` was after the latest change that left a removal waiting, and after the latest removal of an
+    /// irreplaceable block.
+    last_removal: AtomicU64,
+    last_irreplaceable_removal: AtomicU64,
     has_unsynced_evictions: AtomicBool,
     /// `None` until the folder has been reopened, and once it has been handed on.
     updater: Mutex<Option<Updater>>,
@@ -85,11 +89,13 @@ impl IndexFile {
             queue: Mutex::default(),
             queued: AtomicU64::new(0),
             committed: AtomicU64::new(0),
+            last_removal: AtomicU64::new(0),
+            last_irreplaceable_removal: AtomicU64::new(0),
             has_unsynced_evictions: AtomicBool::new(false),
             updater: Mutex::default(),
             next_kind: AtomicU64::new(0),
             header: header.file,
-            process: std::process::id(),
+            process: process_id(),
         }
     }
 
@@ -97,8 +103,8 @@ impl IndexFile {
     pub(crate) fn reserve(self: &Arc<Self>, body_len: usize) -> Result<Option<FreshSlot>, IoFailure> {
         let allocate = || {
             let mut slots = self.shared.slots();
-            // It is checked under the lock that handing the folder on waits for, since growing the index writes to it.
-            if self.queue().is_shut || body_len > LONGEST_BODY {
+            // Growing the index writes to it, which only the folder's owner may.
+            if slots.is_shut || body_len > LONGEST_BODY || self.process != process_id() {
                 return Ok(None);
             }
             slots.allocate(&self.shared.file, slot_len(&self.shared.seal, body_len))
@@ -133,6 +139,9 @@ impl IndexFile {
         self.enqueue(|queue| {
             queue.remove(slot, removal);
             self.has_unsynced_evictions.store(queue.may_return(None), Relaxed);
+            if matches!(removal, Removal::Irreplaceable) {
+                self.last_irreplaceable_removal.store(self.queued.load(Relaxed) + 1, Release);
+            }
         });
     }
 
@@ -146,7 +155,7 @@ impl IndexFile {
     /// of any block.
     #[inline]
     pub(crate) fn make_evictions_final(&self, hash: Option<u32>) {
-        if self.has_unsynced_evictions.load(Relaxed) && self.queue().may_return(hash) {
+        if self.has_unsynced_evictions.load(Acquire) && self.queue().may_return(hash) {
             self.enqueue(|queue| queue.require(Durability::Safe));
         }
     }
@@ -154,12 +163,33 @@ impl IndexFile {
     /// Returns once all that has been queued is in the file.
     #[inline]
     pub(crate) fn commit(&self) -> Result<(), IoFailure> {
-        let queued = self.queued.load(Acquire);
-        if self.committed.load(Acquire) >= queued {
-            return Ok(());
-        }
-        let mut updater = self.updater();
-        if self.committed.load(Acquire) >= queued { Ok(()) } else { self.commit_with(&mut updater) }
+        self.commit_up_to(self.queued.load(Acquire))
+    }
+
+    /// The same, but it does not wait for the new entries of other threads.
+    #[inline]
+    pub(crate) fn commit_removals(&self) -> Result<(), IoFailure> {
+        self.commit_up_to(self.last_removal.load(Acquire))
+    }
+
+    /// Also tries again what earlier commits could not write.
+    pub(crate) fn flush(&self) -> Result<(), IoFailure> {
+        self.commit_with(&mut self.updater())
+    }
+
+    #[inline]
+    pub(in crate::disk) fn has_removed_irreplaceable(&self) -> bool {
+        self.last_irreplaceable_removal.load(Acquire) > 0
+    }
+
+    /// The number of the latest removal of an irreplaceable block, unless that has been committed.
+    pub(in crate::disk) fn uncommitted_removal(&self) -> Option<u64> {
+        Some(self.last_irreplaceable_removal.load(Acquire)).filter(|&change| !self.has_committed(change))
+    }
+
+    #[inline]
+    pub(in crate::disk) fn has_committed(&self, change: u64) -> bool {
+        self.committed.load(Acquire) >= change
     }
 
     /// Ignores all later changes.
@@ -221,26 +251,35 @@ impl IndexFile {
 
     fn hand_on(&self, finish: impl FnOnce(&mut Updater) -> Result<(), IoFailure>) -> Result<(), IoFailure> {
         self.stop();
-        drop(self.shared.slots());
+        self.shared.slots().is_shut = true;
         let mut updater = self.updater();
-        if self.process != std::process::id() {
+        if self.process != process_id() {
             return Ok(());
         }
         // An entry that could not be written is tried again, and a removal that could not makes finishing fail.
-        if self.committed.load(Acquire) < self.queued.load(Acquire) {
-            let _ = self.commit_with(&mut updater);
-        }
+        let _ = self.commit_with(&mut updater);
         let finished = updater.take().map_or(Ok(()), |mut updater| finish(&mut updater));
         finished.and(self.header.unlock())
+    }
+
+    #[inline]
+    fn commit_up_to(&self, change: u64) -> Result<(), IoFailure> {
+        if self.has_committed(change) {
+            return Ok(());
+        }
+        let mut updater = self.updater();
+        if self.has_committed(change) { Ok(()) } else { self.commit_with(&mut updater) }
     }
 
     fn commit_with(&self, updater: &mut Option<Updater>) -> Result<(), IoFailure> {
         let Some(updater) = updater else { return Ok(()) };
         let mut queue = self.queue();
         let (batch, queued) = (queue.take_batch(), self.queued.load(Relaxed));
-        self.has_unsynced_evictions.store(queue.may_return(None), Release);
+        if !queue.may_return(None) && self.has_unsynced_evictions.load(Relaxed) {
+            self.has_unsynced_evictions.store(false, Release);
+        }
         drop(queue);
-        let applied = if self.process == std::process::id() { updater.apply(&self.shared, batch) } else { Ok(()) };
+        let applied = if self.process == process_id() { updater.apply(&self.shared, batch) } else { Ok(()) };
         // Until the folder is known to be invalid, each later commit tries again to make it so.
         if !updater.owes_invalidation {
             self.committed.store(queued, Release);
@@ -252,7 +291,11 @@ impl IndexFile {
         let mut queue = self.queue();
         if !queue.is_shut {
             change(&mut queue);
-            self.queued.fetch_add(1, Release);
+            let queued = self.queued.load(Relaxed) + 1;
+            self.queued.store(queued, Release);
+            if queue.batch.has_removals() {
+                self.last_removal.store(queued, Release);
+            }
         }
     }
 

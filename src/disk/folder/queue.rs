@@ -44,6 +44,13 @@ pub(super) struct Batch {
     pub(super) has_rewrites: bool,
 }
 
+impl Batch {
+    /// Whether it does more than add entries.
+    pub(super) fn has_removals(&self) -> bool {
+        self.durability > Durability::Written || self.has_rewrites || !self.wipes.is_empty() || !self.notes.is_empty()
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Queue {
     pub(super) batch: Batch,

@@ -11,6 +11,8 @@ static ZEROS: [u8; 64 << 10] = [0; _];
 
 pub(super) struct Slots {
     pub(super) holes: Holes,
+    /// The folder has been handed on.
+    pub(super) is_shut: bool,
     len: u64,
     /// The index shares the quota with the regions.
     allocator: Arc<Mutex<Allocator>>,
@@ -23,7 +25,7 @@ pub(super) fn write_zeros(index: &DiskFile, range: Extent) -> Result<(), IoFailu
 
 impl Slots {
     pub(super) fn new(allocator: Arc<Mutex<Allocator>>) -> Self {
-        Self { holes: Holes::default(), len: 0, allocator }
+        Self { holes: Holes::default(), is_shut: false, len: 0, allocator }
     }
 
     /// The quota is also charged a page for the header.

@@ -1,4 +1,4 @@
-//! How a folder was left. It lies at the start of the index, twice, so that one damaged sector loses nothing.
+//! How a folder was left. It lies at the start of the index, twice, so that damage to one copy loses nothing.
 //!
 //! ```text
 //! | flags: 1 | boot: 8 | blocks: 8 | seal |
@@ -24,6 +24,8 @@ pub(in crate::disk) struct State {
     pub(in crate::disk) has_unsynced_removals: bool,
     /// A removal could not be recorded, so no block is known to be current.
     pub(in crate::disk) is_invalid: bool,
+    /// An entry or a note was left out, so an irreplaceable block may be lost without being named.
+    pub(in crate::disk) is_incomplete: bool,
     /// The run of the kernel that it was last opened under, or 0 if the system does not say.
     pub(in crate::disk) boot: u64,
     /// If it is closed, how many blocks have entries.
@@ -43,21 +45,23 @@ impl State {
     pub(in crate::disk) fn read(index: &DiskFile, seal: &Seal) -> Result<Option<Self>, IoFailure> {
         let mut bytes = [0; FIRST_SLOT as usize];
         match index.read(&mut bytes, 0) {
-            Err(failure) if failure.is_damage() => return Ok(None),
+            // Any other failure may pass, and must not cost the folder its blocks.
+            Err(IoFailure(_, error)) if error.kind() == std::io::ErrorKind::UnexpectedEof => return Ok(None),
             read => read?,
         }
         let copies = bytes.chunks_mut(SECTOR).enumerate().filter_map(|(copy, sector)| {
             let bytes = seal.open(place(copy), &mut sector[..LEN + seal.len()])?;
-            let [is_closed, has_unsynced_removals, is_invalid] = [1, 2, 4].map(|flag| bytes[0] & flag != 0);
+            let [is_closed, has_unsynced_removals, is_invalid, is_incomplete] =
+                [1, 2, 4, 8].map(|flag| bytes[0] & flag != 0);
             let [boot, blocks] = [1, 9].map(|at| read_u64(bytes, at) as u64);
-            Some(Self { is_closed, has_unsynced_removals, is_invalid, boot, blocks })
+            Some(Self { is_closed, has_unsynced_removals, is_invalid, is_incomplete, boot, blocks })
         });
         Ok(copies.reduce(|first, second| Self { is_invalid: first.is_invalid || second.is_invalid, ..first }))
     }
 
     pub(in crate::disk) fn encode(self, seal: &Seal) -> Vec<u8> {
-        let flags =
-            u8::from(self.is_closed) | u8::from(self.has_unsynced_removals) << 1 | u8::from(self.is_invalid) << 2;
+        let flags = [self.is_closed, self.has_unsynced_removals, self.is_invalid, self.is_incomplete];
+        let flags = flags.into_iter().rev().fold(0, |bits, flag| bits << 1 | u8::from(flag));
         let (mut bytes, mut nonces) = (Vec::new(), Nonces::default());
         for copy in 0..2 {
             bytes.extend([&[flags][..], &self.boot.to_le_bytes(), &self.blocks.to_le_bytes()].concat());

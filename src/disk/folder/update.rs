@@ -5,6 +5,7 @@
 //! with one sync, as having unsynced removals. If the kernel has been restarted since, a folder with that mark gives
 //! up its recomputable blocks.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -47,8 +48,11 @@ pub(super) struct Updater {
     pub(super) owes_invalidation: bool,
     /// The start and length of each note's slot in granules, by the hash of its id.
     notes: foldhash::HashMap<u64, (u32, u32)>,
-    /// Entries whose write failed. Closing tries them again.
-    unwritten: Vec<(Extent, EntryType, Vec<u8>)>,
+    /// What could not be written, and is tried again with each later batch: entries, the wipes of evicted blocks'
+    /// entries, and the hashes of the notes that were to make way for those entries.
+    unwritten: BTreeMap<Extent, (EntryType, Vec<u8>)>,
+    unwiped: Vec<Extent>,
+    outdated_notes: foldhash::HashSet<u64>,
     syncs_a_second: u32,
     /// The start of the current second, and the removals that have been synced in it.
     second: (Instant, u32),
@@ -65,7 +69,9 @@ impl Updater {
             is_state_synced: false,
             owes_invalidation: false,
             notes: Default::default(),
-            unwritten: Vec::new(),
+            unwritten: BTreeMap::new(),
+            unwiped: Vec::new(),
+            outdated_notes: Default::default(),
             syncs_a_second,
             second: (Instant::now(), 0),
             last_unsynced_removal: Instant::now(),
@@ -74,9 +80,11 @@ impl Updater {
         }
     }
 
-    /// If a removal cannot be recorded, the folder is invalid from then on. Any other failure loses one entry.
+    /// If a removal cannot be recorded, the folder is invalid from then on. What else fails is tried again later.
     pub(super) fn apply(&mut self, shared: &Shared, batch: Batch) -> Result<(), IoFailure> {
         let Batch { mut wipes, mut writes, notes, durability, has_rewrites } = batch;
+        wipes.append(&mut self.unwiped);
+        let may_change_charge = !wipes.is_empty() || !notes.is_empty() || self.charge.bytes() > 0;
         if !wipes.is_empty() {
             wipes.sort_unstable();
             wipes = wipes.into_iter().fold(Vec::new(), |mut runs, slot| (slot.append_to(&mut runs), runs).1);
@@ -85,26 +93,36 @@ impl Updater {
                     .get(wipes.partition_point(|run| run.end() <= slot.address))
                     .is_some_and(|run| run.address <= slot.address)
             };
-            [&mut writes, &mut self.unwritten]
-                .into_iter()
-                .for_each(|writes| writes.retain(|(slot, ..)| !is_wiped(slot)));
+            writes.retain(|(slot, ..)| !is_wiped(slot));
+            self.unwritten.retain(|slot, _| !is_wiped(slot));
         }
         // A rewritten entry that is wiped in this batch still says on disk that its block is irreplaceable.
         let durability = if has_rewrites { Durability::Synced } else { durability };
-        let mut wiped = if self.state.is_invalid { Ok(()) } else { self.wipe(shared, &wipes, durability) };
-        let written = self.write_all(shared, writes);
+        let wiped = if self.state.is_invalid { Ok(()) } else { self.wipe(shared, &wipes, durability) };
+        let mut written = self.write_all(shared, writes);
         if has_rewrites {
-            wiped = wiped.and_then(|()| self.retry_unwritten(shared)).and_then(|()| self.sync(shared));
+            written = written.and_then(|()| self.sync(shared));
         }
-        wipes.into_iter().for_each(|run| _ = shared.slots().holes.insert(run));
-        self.owes_invalidation |= wiped.is_err();
-        self.state.is_invalid |= wiped.is_err();
+        let is_unrecorded = wiped.is_err() && durability > Durability::Written || has_rewrites && written.is_err();
+        if wiped.is_err() && !is_unrecorded {
+            self.unwiped = wipes;
+        } else {
+            wipes.into_iter().for_each(|run| _ = shared.slots().holes.insert(run));
+        }
+        self.owes_invalidation |= is_unrecorded;
+        self.state.is_invalid |= is_unrecorded;
         if self.owes_invalidation {
             self.invalidate(shared)?;
         }
+        written = written.and_then(|()| self.retry_unwritten(shared));
+        if written.is_err() {
+            self.mark_incomplete(shared);
+        }
         // Notes go last, so that a block which has reached the disk has its entry before it loses its note.
         let noted = self.update_notes(shared, notes);
-        self.pay(shared, 0);
+        if may_change_charge {
+            self.pay(shared, 0);
+        }
         wiped.and(written).and(noted)
     }
 
@@ -120,11 +138,11 @@ impl Updater {
             let cause = io::Error::other("a removal could not be recorded, so the folder keeps no blocks");
             return Err(IoFailure(path.to_owned(), cause));
         }
-        self.retry_unwritten(shared)?;
+        self.apply(shared, Batch::default())?;
         sync_regions()?;
         shared.io.sync_directory(path.parent().unwrap_or(path))?;
         shared.file.sync()?;
-        self.write_state(shared, State { is_closed: true, has_unsynced_removals: false, blocks, ..self.state })?;
+        self.write_state(shared, State { is_closed: true, boot: self.state.boot, blocks, ..State::default() })?;
         shared.file.sync()
     }
 
@@ -146,6 +164,8 @@ impl Updater {
     fn wipe(&mut self, shared: &Shared, runs: &[Extent], durability: Durability) -> Result<(), IoFailure> {
         // After a power cut, a folder that has changed must not look as it was closed.
         if !self.is_state_synced {
+            // A sync that has failed may have left the state's page looking clean, so it is written anew.
+            self.write_state(shared, self.state)?;
             self.sync(shared)?;
         }
         runs.iter().try_for_each(|&run| write_zeros(&shared.file, run))?;
@@ -184,42 +204,68 @@ impl Updater {
         Ok(())
     }
 
+    /// It stops at the first failure, so that a disk that stays broken costs each batch one call.
     fn retry_unwritten(&mut self, shared: &Shared) -> Result<(), IoFailure> {
-        let unwritten = std::mem::take(&mut self.unwritten);
-        self.write_all(shared, unwritten)
+        while let Some((slot, (entry_type, body))) = self.unwritten.pop_first() {
+            self.write_all(shared, [(slot, entry_type, body)])?;
+        }
+        Ok(())
     }
 
-    fn write_all(&mut self, shared: &Shared, entries: Vec<(Extent, EntryType, Vec<u8>)>) -> Result<(), IoFailure> {
+    fn write_all(
+        &mut self,
+        shared: &Shared,
+        entries: impl IntoIterator<Item = (Extent, EntryType, Vec<u8>)>,
+    ) -> Result<(), IoFailure> {
         let mut outcome = Ok(());
         for (slot, entry_type, body) in entries {
-            self.unwritten.retain(|(other, ..)| *other != slot);
+            self.unwritten.remove(&slot);
             if let Err(failure) = self.write(shared, slot, (entry_type, &body)) {
-                self.unwritten.push((slot, entry_type, body));
+                self.unwritten.insert(slot, (entry_type, body));
                 outcome = Err(failure);
             }
         }
         outcome
     }
 
+    /// If this cannot be written either, the next failure tries again.
+    fn mark_incomplete(&mut self, shared: &Shared) {
+        if !self.state.is_incomplete {
+            self.state.is_incomplete = self.write_state(shared, State { is_incomplete: true, ..self.state }).is_ok();
+        }
+    }
+
     fn write(&mut self, shared: &Shared, slot: Extent, entry: (EntryType, &[u8])) -> Result<(), IoFailure> {
         let mut bytes = Vec::with_capacity(slot.len as usize);
         write_entry((&shared.seal, &mut self.nonces), slot.address, entry, &mut bytes);
-        assert_eq!(bytes.len() as u64, slot.len, "an entry fills its slot");
+        // An earlier process may have spelled a rewritten entry's numbers at greater length.
+        assert!(bytes.len() as u64 <= slot.len, "an entry fits its slot");
+        bytes.resize(slot.len as usize, 0);
         shared.file.write(&bytes, slot.address)
     }
 
-    /// A note that finds no room is left out. It would only have named a loss.
-    fn update_notes(&mut self, shared: &Shared, notes: Vec<(u64, Option<Vec<u8>>)>) -> Result<(), IoFailure> {
+    /// A note that finds no room is left out, and the folder then says that it cannot name every loss.
+    fn update_notes(&mut self, shared: &Shared, mut notes: Vec<(u64, Option<Vec<u8>>)>) -> Result<(), IoFailure> {
+        if self.unwritten.is_empty() && !self.outdated_notes.is_empty() {
+            notes.splice(..0, std::mem::take(&mut self.outdated_notes).into_iter().map(|hash| (hash, None)));
+        }
         let mut outcome = Ok(());
         for (hash, body) in notes {
+            if body.is_none() && !self.unwritten.is_empty() && self.notes.contains_key(&hash) {
+                self.outdated_notes.insert(hash);
+                continue;
+            }
+            self.outdated_notes.remove(&hash);
             if let Some((start, len)) = self.notes.remove(&hash) {
                 let slot = Extent::of_granules(start.into(), len.into());
                 outcome = outcome.and(write_zeros(&shared.file, slot));
                 shared.slots().holes.insert(slot);
             }
-            if let Some(body) = body.filter(|_| self.pay(shared, 1)) {
-                outcome = outcome.and(self.add_note(shared, hash, &body));
+            let added = body.map_or(Ok(true), |body| self.add_note(shared, hash, &body));
+            if !matches!(added, Ok(true)) {
+                self.mark_incomplete(shared);
             }
+            outcome = outcome.and(added.map(drop));
         }
         if self.notes.capacity() > 4 * self.notes.len() + 64 {
             self.notes.shrink_to_fit();
@@ -227,14 +273,21 @@ impl Updater {
         outcome
     }
 
-    fn add_note(&mut self, shared: &Shared, hash: u64, body: &[u8]) -> Result<(), IoFailure> {
+    /// It says whether there was room.
+    fn add_note(&mut self, shared: &Shared, hash: u64, body: &[u8]) -> Result<bool, IoFailure> {
+        if !self.pay(shared, 1) {
+            return Ok(false);
+        }
         let Some(slot) = shared.slots().allocate(&shared.file, slot_len(&shared.seal, body.len()))? else {
-            return Ok(());
+            return Ok(false);
         };
         let (start, len) = slot.in_granules();
-        let Ok(start) = start.try_into() else { return Ok(_ = shared.slots().holes.insert(slot)) };
+        let Ok(start) = start.try_into() else {
+            shared.slots().holes.insert(slot);
+            return Ok(false);
+        };
         self.notes.insert(hash, (start, len as u32));
-        self.write(shared, slot, (EntryType::Note, body))
+        self.write(shared, slot, (EntryType::Note, body)).map(|()| true)
     }
 
     /// Keeps the budget charged for the notes, `more` of them, and the free slots. It says whether it is.

@@ -79,6 +79,8 @@ impl<'a> Layout<'a> {
     #[inline]
     pub(in crate::disk) fn read_checked(input: &mut Cursor<'a>) -> Decoded<Self> {
         let (layout, mut len, mut items) = (Self::read_lists(input)?, 0, 0);
+        // Later blocks count on from it.
+        require(layout.serial < LAST_SERIAL as u64 / 2, "a serial number is too large")?;
         layout.extents.check(|placed| {
             require(
                 std::mem::replace(&mut len, placed.end()) == placed.start && placed.extent.len > 0,

@@ -7,4 +7,5 @@ mod system;
 pub(super) use file::{Access, DiskFile};
 pub(crate) use io::{Io, IoFailure, SystemIo};
 pub(super) use system::PAGE;
+pub(super) use system::process_id;
 pub(crate) use system::{check_file_size, file_size_limit};

@@ -5,9 +5,28 @@ use std::fs::File;
 use std::io::{self, IoSliceMut};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// What file systems allocate in, and what direct reads are aligned to.
 pub(in crate::disk) const PAGE: u64 = 4096;
+
+/// This process's id. Every write compares it with the id of the files' owner, so it is asked of the kernel only after
+/// a fork.
+#[inline]
+pub(in crate::disk) fn process_id() -> u32 {
+    static ID: AtomicU32 = AtomicU32::new(0);
+    extern "C" fn note_id() {
+        ID.store(std::process::id(), Relaxed);
+    }
+    static IS_WATCHED: LazyLock<bool> = LazyLock::new(|| {
+        note_id();
+        // SAFETY: the handler makes one system call and one store, which a forked child may do.
+        unsafe { libc::pthread_atfork(None, None, Some(note_id)) == 0 }
+    });
+    if *IS_WATCHED { ID.load(Relaxed) } else { std::process::id() }
+}
 
 /// The longest file that this process may write: its `RLIMIT_FSIZE`.
 pub(crate) fn file_size_limit() -> u64 {

@@ -32,6 +32,15 @@ enum Missing {
     Passed(Option<GhostEntry>),
 }
 
+/// A task that runs to its end even if this is dropped.
+struct Uncancellable<T>(Option<blocking::Task<T>>);
+
+impl<T> Drop for Uncancellable<T> {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(blocking::Task::detach);
+    }
+}
+
 impl<C: Codec> Blocks<'_, C> {
     /// As [`Blocks::get`], for any runtime. Read the block with [`Reader::next_chunk_async`].
     ///
@@ -113,8 +122,8 @@ impl<C: Codec> Blocks<'_, C> {
         self.compute(&id, missing, recipe).await
     }
 
-    /// As [`Blocks::put`], for any runtime. Any older version is gone once the future has been polled. If the future
-    /// is then dropped, the block is stored whole or not at all, and never in place of a later put or removal.
+    /// As [`Blocks::put`], for any runtime. Once the future has been polled, any older version is gone from the
+    /// store, and the put goes on even if the future is dropped. It never takes the place of a later put or removal.
     ///
     /// # Errors
     /// The same as [`Blocks::put`].
@@ -125,15 +134,16 @@ impl<C: Codec> Blocks<'_, C> {
         origin: Origin,
         items: impl IntoIterator<Item: Input<C>> + Send + 'static,
     ) -> Result<Stored, Error> {
-        let catalog = &self.enter_runtime().storage.catalog;
+        let storage = self.enter_runtime().storage;
         self.store.check_level(level)?;
         // The claim is taken here, where calls are still in the caller's order.
-        let claim = catalog.claim(&catalog.key(&id)).into_owned();
-        self.off_runtime(move |Finder { target, .. }| {
+        let claim = storage.claim_unrecorded(&storage.catalog.key(&id))?.into_owned();
+        let put = self.off_runtime(move |Finder { target, .. }| {
             target.storage.record_absence(&claim.key())?;
             target.put(&claim, level, origin, Feed::new(infallible(items.into_iter())))
-        })
-        .await
+        });
+        // Were it cancelled, nothing would record in a persistent folder that the older version is gone.
+        Uncancellable(Some(put)).0.as_mut().expect("it is taken when it is dropped").await
     }
 
     fn enter_runtime(&self) -> &Target<'_, C> {
@@ -163,7 +173,8 @@ impl<C: Codec> Blocks<'_, C> {
                 Looked::Hit(reader) => return Ok(Ok(reader)),
                 Looked::Missing(missing) => return Ok(Err(missing)),
                 Looked::BeingFilled(waiter) => {
-                    waiter.unless_own().map_err(|Cycle| Error::Cycle { block: id.clone() })?.await
+                    let _blocked = waiter.announce().map_err(|Cycle| Error::Cycle { block: id.clone() })?;
+                    waiter.await;
                 }
             }
             if let Some(hit) = self.get_in_memory(id) {

@@ -223,12 +223,12 @@ impl BlockManager {
     /// writes the blocks in memory whose levels use disk, makes the folder survive a power cut, and lets the next store
     /// open it. At the quota, the recomputable blocks that were used longest ago make way.
     ///
-    /// Afterwards the store has no blocks, and reads and puts are [`Error::Closed`]. Fills that are under way are not
-    /// kept. A store that is dropped without this keeps only the blocks that were already on disk.
+    /// Afterwards the store has no blocks: reads and puts are [`Error::Closed`], and a removal finds nothing and leaves
+    /// the folder as it is. Fills that are under way are not kept. A store that is dropped without this keeps only the blocks that were already on disk.
     ///
     /// # Errors
-    /// A block could not be written, or the folder could not be synced. If the block is irreplaceable, the store stays
-    /// open, so that the call can be repeated once there is room.
+    /// A block could not be written, or the folder could not be synced. If the block is irreplaceable, or it is the
+    /// folder's index that could not be written, the store stays open, so that the call can be repeated.
     pub fn close(&self) -> Result<(), Error> {
         let _closing = self.store.closing.lock().unwrap_or_else(PoisonError::into_inner);
         restart::close(&self.store.storage)

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::arena::Loan;
-use crate::column::cursor::{Cursor, Decoded, Put};
+use crate::column::cursor::{Cursor, Decoded, Put, require};
 use crate::disk::{Extent, FreshSlot, KindEntry, Layout, SpillFile};
 use crate::row::typed::allocation_size;
 
@@ -22,6 +22,8 @@ use super::extension::Facts;
 const SHORT_SLOT: u64 = 7;
 /// The usual length of a description, without its key's tail.
 const USUAL_LEN: usize = 40;
+/// No block is this large, and the limit keeps sums of outside numbers from overflowing.
+const MOST_BYTES: usize = 1 << 48;
 
 /// It owns its bytes, like a `Box<[u8]>`, but keeps their length among them so that a record can point to it.
 pub(crate) struct Description(NonNull<u8>);
@@ -67,17 +69,17 @@ impl Facts {
     /// The sizes are written as differences, which for a block of one chunk are nearly 0.
     pub(crate) fn write(self, layout: Layout<'_>, out: &mut Vec<u8>) {
         out.put_varint(self.compute_time.as_nanos().try_into().unwrap_or(u64::MAX));
-        out.put_signed(self.largest_chunk.wrapping_sub(layout.first_plain_len()) as i64);
-        out.put_signed(self.memory_bytes.wrapping_sub(self.largest_chunk) as i64);
+        let [largest_chunk, memory_bytes] = [self.largest_chunk, self.memory_bytes].map(|bytes| bytes.min(MOST_BYTES));
+        out.put_signed(largest_chunk.wrapping_sub(layout.first_plain_len()) as i64);
+        out.put_signed(memory_bytes.wrapping_sub(largest_chunk) as i64);
     }
 
     #[inline]
     pub(crate) fn read(layout: Layout<'_>, input: &mut Cursor<'_>) -> Decoded<Self> {
-        // No block is this large, and it keeps sums of outside numbers from overflowing.
-        const MOST_BYTES: usize = 1 << 48;
         let compute_time = Duration::from_nanos(input.varint()?);
-        let largest_chunk = layout.first_plain_len().wrapping_add(input.signed()? as usize).min(MOST_BYTES);
-        let memory_bytes = largest_chunk.wrapping_add(input.signed()? as usize).min(MOST_BYTES);
+        let largest_chunk = layout.first_plain_len().wrapping_add(input.signed()? as usize);
+        let memory_bytes = largest_chunk.wrapping_add(input.signed()? as usize);
+        require(largest_chunk.max(memory_bytes) <= MOST_BYTES, "a block is too large")?;
         Ok(Self { compute_time, memory_bytes, largest_chunk })
     }
 }

@@ -19,7 +19,7 @@ use crate::store::block::{
 };
 use crate::store::flight::Ended;
 use crate::store::policy::{Averages, Clock, GhostKey, Meters, Tallies, Tally, Window};
-use crate::store::types::{BlockEvent, BlockId, Counter, DatasetId};
+use crate::store::types::{BlockEvent, BlockId, Counter, DatasetId, Origin};
 use crate::sync::{Lock, MutexGuard};
 
 use super::index::Index;
@@ -119,6 +119,7 @@ pub(super) struct Trash {
 pub(super) struct FreedFiles {
     disk: Option<Arc<Disk>>,
     descriptions: Vec<Description>,
+    has_irreplaceable: bool,
     charge: Loan,
 }
 
@@ -126,7 +127,8 @@ impl Drop for FreedFiles {
     fn drop(&mut self) {
         if let Some(disk) = &self.disk {
             let layouts = self.descriptions.iter().map(|description| description.view().layout());
-            disk.free(layouts, std::mem::take(&mut self.charge));
+            let charge = std::mem::take(&mut self.charge);
+            if self.has_irreplaceable { disk.free_once_recorded(layouts, charge) } else { disk.free(layouts, charge) }
         }
     }
 }
@@ -315,6 +317,7 @@ impl Locked<'_> {
         files.disk.get_or_insert_with(|| Arc::clone(shared.disk.as_ref().expect("it has a copy on disk")));
         files.descriptions.push(description);
         files.charge.merge(charge);
+        files.has_irreplaceable |= class.origin() == Origin::Irreplaceable;
         if !classes.last().is_some_and(|last| Arc::ptr_eq(last, &class)) {
             classes.push(class);
         }

@@ -1,6 +1,7 @@
 //! The changes that have to reach a persistent folder's index before they return. The catalog queues them, and this
 //! commits the queue.
 
+use crate::disk::IoFailure;
 use crate::store::block::Key;
 use crate::store::catalog::{Claim, Removed};
 use crate::store::types::{BlockId, Counter, DatasetId, Error};
@@ -11,8 +12,15 @@ impl Storage {
     /// Removes any older version of a block for good, and takes the right to fill it.
     #[inline]
     pub(crate) fn claim<'a>(&'a self, key: &Key<'a>) -> Result<Claim<'a>, Error> {
-        let claim = self.catalog.claim(key);
+        let claim = self.claim_unrecorded(key)?;
         self.record_absence(key).map(|()| claim)
+    }
+
+    /// The same without I/O. The caller must go on to [`Storage::record_absence`].
+    #[inline]
+    pub(crate) fn claim_unrecorded<'a>(&'a self, key: &Key<'a>) -> Result<Claim<'a>, Error> {
+        // A put that a closing store refuses must not cost it the older version.
+        if self.catalog.is_closed() { Err(Error::Closed) } else { Ok(self.catalog.claim(key)) }
     }
 
     /// Makes sure that no older version of a block that is being filled comes back after a restart.
@@ -35,12 +43,10 @@ impl Storage {
         removed
     }
 
-    /// A failure leaves this store's blocks as they are, so it is only counted. Closing the store reports it.
     #[inline]
     pub(crate) fn record_changes(&self) {
-        if let Some(Err(failure)) = self.index_file().map(|index| index.commit()) {
-            *self.last_disk_failure.lock() = Some(Error::of_io(failure));
-            self.catalog.count_for_store(Counter::DiskFailure);
+        if let Some(index) = self.index_file() {
+            self.after_commit(index.commit());
         }
     }
 
@@ -49,7 +55,17 @@ impl Storage {
     fn record_removals(&self, hash: Option<u32>) {
         if let Some(index) = self.index_file() {
             index.make_evictions_final(hash);
-            self.record_changes();
+            self.after_commit(index.commit_removals());
+        }
+    }
+
+    /// A failure leaves this store's blocks as they are, so it is only counted. Closing the store reports it.
+    #[inline]
+    fn after_commit(&self, outcome: Result<(), IoFailure>) {
+        self.disk().free_recorded();
+        if let Err(failure) = outcome {
+            *self.last_disk_failure.lock() = Some(Error::of_io(failure));
+            self.catalog.count_for_store(Counter::DiskFailure);
         }
     }
 }

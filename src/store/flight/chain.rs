@@ -1,12 +1,12 @@
 //! Finds producers that need their own block, on one thread or across several.
 //!
-//! Each thread records the fills that it is inside, its *chain*. A thread that is about to block also publishes
-//! its chain and the block that it waits for, so that a circle of waiting threads can be seen.
+//! Each thread records the fills that it is inside, its *chain*. A thread or task that is about to wait also
+//! publishes its chain and the block that it waits for, so that a circle of waiters can be seen.
 
 use std::cell::RefCell;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::sync::{thread, thread_local};
+use crate::sync::thread_local;
 
 use super::heartbeat::note_progress;
 
@@ -32,8 +32,23 @@ thread_local! {
     static CHAIN: RefCell<Vec<Link>> = const { RefCell::new(Vec::new()) };
 }
 
-/// For each thread that is blocked inside a producer, its chain and the block that it waits for.
-static BLOCKED: Mutex<Vec<(thread::ThreadId, Vec<Request>, Request)>> = Mutex::new(Vec::new());
+/// The chain of a thread or task that waits inside a producer, and the block that it waits for.
+type Wait = Arc<(Vec<Request>, Request)>;
+
+static WAITS: Mutex<Vec<Wait>> = Mutex::new(Vec::new());
+
+fn waits() -> MutexGuard<'static, Vec<Wait>> {
+    WAITS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A wait that others can see until this is dropped.
+pub(crate) struct Blocked(Wait);
+
+impl Drop for Blocked {
+    fn drop(&mut self) {
+        waits().retain(|wait| !Arc::ptr_eq(wait, &self.0));
+    }
+}
 
 pub(super) fn is_pool_thread() -> bool {
     rayon::current_thread_index().is_some()
@@ -74,27 +89,24 @@ pub(super) fn is_filling(request: Request) -> bool {
     CHAIN.try_with(|chain| chain.borrow().iter().any(|link| link.request == request)) != Ok(false)
 }
 
-/// Calls `wait`, which blocks until `awaited` is filled, unless its filler is waiting for this thread.
-pub(super) fn blocking_on(awaited: Request, wait: impl FnOnce()) -> Result<(), Cycle> {
+/// Publishes that the caller is about to wait until `awaited` is filled, unless its filler is waiting for the caller.
+/// Outside a producer there is nothing to publish.
+pub(super) fn announce_wait(awaited: Request) -> Result<Option<Blocked>, Cycle> {
     let chain = chain();
     if chain.is_empty() {
-        wait();
-        return Ok(());
+        return Ok(None);
     }
-    let (thread, lock) = (thread::current().id(), || BLOCKED.lock().unwrap_or_else(PoisonError::into_inner));
-    let (mut blocked, mut needed) = (lock(), vec![awaited]);
+    let (mut waits, mut needed) = (waits(), vec![awaited]);
     // No cycle is ever recorded, so the walk ends.
     while let Some(request) = needed.pop() {
         if chain.contains(&request) {
             return Err(Cycle);
         }
-        needed.extend(blocked.iter().filter(|(_, chain, _)| chain.contains(&request)).map(|(_, _, awaited)| awaited));
+        needed.extend(waits.iter().filter(|wait| wait.0.contains(&request)).map(|wait| wait.1));
     }
-    blocked.push((thread, chain, awaited));
-    drop(blocked);
-    wait();
-    lock().retain(|(blocked, ..)| *blocked != thread);
-    Ok(())
+    let wait = Arc::new((chain, awaited));
+    waits.push(Arc::clone(&wait));
+    Ok(Some(Blocked(wait)))
 }
 
 fn chain() -> Vec<Request> {
@@ -120,8 +132,6 @@ fn within<T>(link: Link, run: impl FnOnce() -> T) -> T {
 
 #[cfg(all(test, not(shuttle)))]
 mod tests {
-    use std::sync::mpsc;
-
     use super::*;
 
     #[test]
@@ -134,14 +144,11 @@ mod tests {
     }
 
     #[test]
-    fn the_second_of_two_threads_to_wait_for_the_other_is_refused() {
+    fn the_second_of_two_producers_to_wait_for_the_other_is_refused() {
         let (first, second) = (Request(3, 1), Request(3, 2));
-        let ((is_blocked, blocked), (wake, woken)) = (mpsc::channel(), mpsc::channel());
-        let wait = move || is_blocked.send(()).map(|()| woken.recv().unwrap()).unwrap();
-        let thread = std::thread::spawn(move || producing(first, || blocking_on(second, wait)));
-        blocked.recv().unwrap();
-        assert_eq!(producing(second, || blocking_on(first, || unreachable!())), Ok(Err(Cycle)));
-        wake.send(()).unwrap();
-        assert_eq!(thread.join().unwrap(), Ok(Ok(())));
+        let blocked = producing(first, || announce_wait(second)).unwrap().unwrap();
+        assert_eq!(producing(second, || announce_wait(first).map(drop)), Ok(Err(Cycle)));
+        drop(blocked);
+        assert_eq!(producing(second, || announce_wait(first).map(drop)), Ok(Ok(())));
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use crate::store::types::{BlockId, Error};
 
-use super::chain::{self, Cycle, Request};
+use super::chain::{self, Blocked, Cycle, Request};
 use super::heartbeat::Heartbeat;
 use super::signal::{Signal, WakerKey};
 
@@ -59,9 +59,9 @@ impl Waiter {
         chain::is_pool_thread() || self.flight.filler.is_this_threads()
     }
 
-    /// Fails if this thread is inside the fill that it would wait for.
-    pub(crate) fn unless_own(self) -> Result<Self, Cycle> {
-        if chain::is_filling(self.request) { Err(Cycle) } else { Ok(self) }
+    /// Fails if the fill that the caller would wait for is waiting for the caller.
+    pub(crate) fn announce(&self) -> Result<Option<Blocked>, Cycle> {
+        chain::announce_wait(self.request)
     }
 
     /// Waits for as long as the filler makes progress every `patience`, and says whether the attempt ended. A filler
@@ -90,8 +90,9 @@ impl Waiter {
         if chain::is_pool_thread() {
             return Err(Error::WouldBlockPool { block: self.id.clone() });
         }
-        chain::blocking_on(self.request, || self.flight.ended.wait())
-            .map_err(|Cycle| Error::Cycle { block: self.id.clone() })
+        let _blocked = self.announce().map_err(|Cycle| Error::Cycle { block: self.id.clone() })?;
+        self.flight.ended.wait();
+        Ok(())
     }
 }
 

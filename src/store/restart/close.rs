@@ -7,7 +7,7 @@ use crate::store::types::{Error, Origin};
 /// the blocks are gone through a few times, and not until none is left.
 const ROUNDS: usize = 4;
 
-/// If an irreplaceable block cannot be written, the store stays open.
+/// If an irreplaceable block or an entry of the index cannot be written, the store stays open.
 pub(crate) fn close(storage: &Storage) -> Result<(), Error> {
     let catalog = &storage.catalog;
     if catalog.is_closed() {
@@ -33,6 +33,7 @@ fn write_out(storage: &Storage) -> Result<Result<(), Error>, Error> {
         }
         unkept?;
     }
+    storage.index_file().map_or(Ok(()), |index| index.flush()).map_err(Error::of_io)?;
     let mut left = catalog.unwritten().into_iter().filter_map(|block| catalog.pin_unwritten(&block));
     match left.find(|pin| pin.class().origin() == Origin::Irreplaceable) {
         Some(pin) => Err(storage.out_of_memory(&pin.view().id())),

@@ -19,8 +19,9 @@ pub struct Recovery {
     pub lost_irreplaceable: Vec<BlockId>,
     /// How many recomputable blocks were on disk and did not come back, for such reasons or for lack of room.
     pub lost_recomputable: usize,
-    /// Whether parts of the folder's index could not be read, so that further blocks of either origin may be lost.
-    pub is_index_damaged: bool,
+    /// Whether parts of the folder's index are damaged, or the last store could not write them, so that further blocks
+    /// of either origin may be lost.
+    pub is_index_incomplete: bool,
 }
 
 impl fmt::Display for Recovery {
@@ -34,8 +35,8 @@ impl fmt::Display for Recovery {
         if !self.was_closed {
             f.write_str("; the last store was not closed")?;
         }
-        if self.is_index_damaged {
-            f.write_str("; the index is damaged, so more may be lost")?;
+        if self.is_index_incomplete {
+            f.write_str("; the index is incomplete, so more may be lost")?;
         }
         Ok(())
     }

@@ -147,7 +147,7 @@ impl<'a> Restorer<'a> {
             restored_blocks,
             lost_irreplaceable: self.missed.into_iter().filter(|id| catalog.status(id).is_none()).collect(),
             lost_recomputable: reopening.dropped_blocks + self.recomputable + self.irreplaceable - restored_blocks,
-            is_index_damaged: reopening.is_index_damaged || self.has_unreadable_entry,
+            is_index_incomplete: reopening.is_index_incomplete || self.has_unreadable_entry,
         }
     }
 }
