@@ -42,3 +42,16 @@ pub(crate) fn may_switch() {
     #[cfg(shuttle)]
     thread::sleep(std::time::Duration::ZERO);
 }
+
+/// Threads are numbered in the order in which they first ask, so that a few of them can each have a slot of their own.
+#[cfg(feature = "store")]
+#[inline]
+pub(crate) fn thread_number() -> usize {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    static THREADS: AtomicUsize = AtomicUsize::new(0);
+    std::thread_local! {
+        static NUMBER: usize = THREADS.fetch_add(1, Relaxed);
+    }
+    NUMBER.with(|&number| number)
+}

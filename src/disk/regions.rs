@@ -85,10 +85,12 @@ impl Regions {
         mut extents: impl Iterator<Item = Extent>,
         mut bytes: &mut [u8],
     ) -> Result<(), IoFailure> {
-        let missing = |region| IoFailure(self.path(region), io::ErrorKind::NotFound.into());
+        let missing = |region| IoFailure(self.home.path(region).0, io::ErrorKind::NotFound.into());
         while !bytes.is_empty() {
             let extent = extents.next().ok_or_else(|| missing(0))?;
-            let files = self.files(extent.region()).ok_or_else(|| missing(extent.region()))?;
+            // Holding the lock delays nobody, since a region that is being read is neither created nor deleted.
+            let files = self.regions[extent.region()].files.read().unwrap_or_else(PoisonError::into_inner);
+            let files = files.as_ref().ok_or_else(|| missing(extent.region()))?;
             let part = bytes.split_off_mut(..bytes.len().min(extent.len as usize)).expect("it is no longer");
             files.direct.as_ref().unwrap_or(&files.file).read(part, extent.offset())?;
         }

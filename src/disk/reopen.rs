@@ -91,6 +91,11 @@ impl Reopening {
         self.state.is_closed
     }
 
+    /// It is 0 unless the folder was closed.
+    pub(crate) fn expected_blocks(&self) -> u64 {
+        self.state.blocks
+    }
+
     /// Gives `visit` each kind of item, with its description. It is called before [`Reopening::blocks`].
     pub(crate) fn kinds(&mut self, mut visit: impl FnMut(KindEntry, &[u8])) -> Result<(), IoFailure> {
         scan(

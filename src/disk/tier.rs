@@ -2,10 +2,13 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use crossbeam_utils::CachePadded;
+
 use crate::arena::Loan;
+use crate::sync::thread_number;
 
 use super::directory::Directory;
 use super::folder::IndexFile;
@@ -42,6 +45,8 @@ impl From<IoFailure> for DiskError {
     }
 }
 
+/// Aligned, so that its reference count, which every writer changes, is not on a cache line with its fields.
+#[repr(align(128))]
 pub(crate) struct Disk {
     pub(crate) quota: Arc<Quota>,
     /// Only a persistent folder has one.
@@ -49,7 +54,7 @@ pub(crate) struct Disk {
     pub(super) regions: Regions,
     pub(super) seal: Arc<Seal>,
     pub(super) allocator: Arc<Mutex<Allocator>>,
-    pub(super) next_serial: AtomicU64,
+    pub(super) next_serial: CachePadded<AtomicU64>,
     /// While a folder is being reopened, the extents of the blocks that have not been seen yet look free.
     pub(super) may_trim: AtomicBool,
     trims_in_background: AtomicBool,
@@ -77,7 +82,7 @@ impl Disk {
             index: None,
             regions: Regions::new(&settings.io, home, settings.is_direct),
             seal,
-            next_serial: AtomicU64::new(0),
+            next_serial: Default::default(),
             may_trim: AtomicBool::new(!is_persistent),
             trims_in_background: AtomicBool::new(false),
             process: process_id().into(),
@@ -160,11 +165,7 @@ impl Disk {
         accepts_short_extents: bool,
         extents: &mut Vec<Extent>,
     ) -> Result<u64, DiskError> {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local! {
-            static LANE: usize = THREADS.fetch_add(1, Relaxed) % LANES;
-        }
-        let request = Request { bytes, extra, lane: LANE.with(|&lane| lane), accepts_short_extents };
+        let request = Request { bytes, extra, lane: thread_number() % LANES, accepts_short_extents };
         self.allocator().allocate(request, extents).map_err(|shortage| match shortage {
             Shortage::Full(needed) => DiskError::Quota(needed),
             Shortage::Fragmented => DiskError::Fragmented(bytes),

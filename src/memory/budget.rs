@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use crate::arena::{Arena, ArenaError, Buffer, Loan, Shortfall};
 use crate::sync::Lock;
 
-use super::{Execution, InTransit, TransitMark, Workspace};
+use super::{Execution, InTransit, SpareBuffers, TransitMark, Workspace};
 
 /// Below this the reserve would leave no useful room.
 pub(crate) const MIN_BUDGET: usize = 256 << 10;
@@ -34,6 +34,7 @@ pub(crate) enum Purpose {
 pub(crate) struct Budget {
     pub(crate) arena: Arena,
     pub(crate) execution: Execution,
+    pub(crate) spare_buffers: SpareBuffers,
     /// The size of a full chunk.
     pub(crate) chunk: usize,
     /// The pages under the workspace.
@@ -54,6 +55,7 @@ impl Budget {
         let last_workspace = arena.allocate(workspace_for(chunk))?;
         Ok(Self {
             execution: Execution::default(),
+            spare_buffers: SpareBuffers::new(chunk),
             chunk,
             set_aside: arena.stats().resident_bytes,
             in_transit: Arc::default(),
@@ -86,6 +88,7 @@ impl Budget {
     /// What all tasks together may hold: everything but the blocks within the storage fraction. For
     /// a request of pages, that fraction of a capped arena is safe too.
     pub(crate) fn execution_reach(&self, storage_fraction: f64, as_pages: bool) -> usize {
+        self.spare_buffers.free();
         let (sizes, (arena, lent)) = (self.execution.sizes(), self.arena.stats_and_loans());
         let within = |limit: usize, used: usize, by_tasks: usize| {
             let (storage, usable) =

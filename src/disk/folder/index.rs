@@ -4,6 +4,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use crossbeam_utils::CachePadded;
+
 use crate::column::cursor::Put;
 use crate::disk::format::Seal;
 use crate::disk::os::{DiskFile, Io, IoFailure, PAGE, process_id};
@@ -18,7 +20,8 @@ use super::state::State;
 use super::update::{Shared, Updater};
 
 pub(crate) struct IndexFile {
-    shared: Shared,
+    /// Padded, since every writer reads it while another changes the fields below.
+    shared: CachePadded<Shared>,
     queue: Mutex<Queue>,
     /// How many changes have been queued, and how many of those have been committed.
     queued: AtomicU64,
@@ -85,7 +88,8 @@ impl IndexFile {
         (io, budget): (Arc<dyn Io>, Arc<Budget>),
     ) -> Self {
         Self {
-            shared: Shared { file, seal: header.seal, slots: Mutex::new(Slots::new(allocator)), io, budget },
+            shared: Shared { file, seal: header.seal, slots: Mutex::new(Slots::new(allocator)).into(), io, budget }
+                .into(),
             queue: Mutex::default(),
             queued: AtomicU64::new(0),
             committed: AtomicU64::new(0),

@@ -10,6 +10,8 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use crossbeam_utils::CachePadded;
+
 use crate::arena::Loan;
 use crate::disk::format::{Nonces, Seal};
 use crate::disk::os::{DiskFile, Io, IoFailure};
@@ -29,7 +31,7 @@ const BYTES_PER_NOTE: usize = 40;
 pub(super) struct Shared {
     pub(super) file: DiskFile,
     pub(super) seal: Arc<Seal>,
-    pub(super) slots: Mutex<Slots>,
+    pub(super) slots: CachePadded<Mutex<Slots>>,
     pub(super) io: Arc<dyn Io>,
     pub(super) budget: Arc<Budget>,
 }

@@ -5,10 +5,9 @@ use std::any::Any;
 use std::fmt;
 use std::ops::Range;
 
-use crate::arena::Buffer;
 use crate::codec::objects::Segment;
 use crate::codec::{Codec, Records};
-use crate::memory::{InTransit, TransitMark};
+use crate::memory::{LoadedChunk, TransitMark};
 use crate::prefetch;
 use crate::row::table;
 use crate::row::{Layout, Record};
@@ -46,7 +45,7 @@ pub(crate) enum Holder {
     /// A part that was never stored.
     Owned(Part, #[expect(dead_code, reason = "held for its drop")] Option<TransitMark>),
     /// A chunk that was decompressed or read from disk.
-    Loaded(InTransit<Buffer>),
+    Loaded(LoadedChunk),
 }
 
 enum Items<'a, C: Codec> {

@@ -31,6 +31,7 @@ const HIGHEST_LOAD: usize = 92;
 const LOWEST_LOAD: usize = 25;
 /// Once `AUTO` drops blocks, this many are remembered for each that is stored.
 const GHOSTS_PER_BLOCK: usize = 2;
+const REHASH_BATCH: usize = 64;
 
 pub(super) struct Index {
     /// Apart from the locks, so that writers do not take these cache lines from readers.
@@ -179,6 +180,12 @@ impl Index {
         self.published[number].lines.iter().for_each(|lines| lines.prefetch(hash));
     }
 
+    /// Sizes the tables of an empty index for this many records, if there is room.
+    pub(super) fn make_room_for(&self, records: usize) {
+        self.partitions()
+            .for_each(|mut partition| _ = partition.resize_for(records / self.partitions.len(), Purpose::Cache));
+    }
+
     /// Locks each partition in turn.
     pub(super) fn partitions(&self) -> impl Iterator<Item = Partition<'_>> {
         (0..self.published.len() as u32).map(|number| self.lock(number))
@@ -322,13 +329,25 @@ impl Partition<'_> {
         100 * (self.entries.len + 1) > percent * SLOTS_PER_BUCKET * self.table().bucket_count()
     }
 
-    #[cold]
     fn resize(&mut self, purpose: Purpose) -> Result<(), Shortfall> {
-        let new = match (100 * (self.entries.len + 1)).div_ceil(NEW_LOAD * SLOTS_PER_BUCKET) {
+        self.resize_for(self.entries.len + 1, purpose)
+    }
+
+    #[cold]
+    fn resize_for(&mut self, records: usize, purpose: Purpose) -> Result<(), Shortfall> {
+        let new = match (100 * records).div_ceil(NEW_LOAD * SLOTS_PER_BUCKET) {
             ..=SMALLEST_TABLE => Table::smallest(),
             buckets => Table::in_buffer(self.index.budget.buffer(purpose, Table::bytes_for(buckets))?),
         };
-        self.table().records().for_each(|record| new.insert(self.index.records.get(record).hash(), record));
+        // Each record's hash is a cache miss. Reading some in a row lets those overlap.
+        let mut hashed =
+            self.table().records().map(|record| (self.index.records.get(record).hash(), record)).peekable();
+        let mut batch = Vec::with_capacity(REHASH_BATCH);
+        while hashed.peek().is_some() {
+            batch.extend(hashed.by_ref().take(REHASH_BATCH));
+            batch.drain(..).for_each(|(hash, record)| new.insert(hash, record));
+        }
+        drop(hashed);
         self.entries.peak_len = self.entries.len;
         self.published.lines[0].set(new.bytes());
         // SAFETY: the old table is unlinked, and is kept until no hit can be reading it.

@@ -5,12 +5,13 @@
 
 use std::sync::Arc;
 
+use crate::codec::Kind;
 use crate::column::cursor::{Cursor, Decoded, require};
 use crate::disk::{BlockEntry, IndexFile, KindEntry, Layout, Removal};
 use crate::store::block::{Class, CopyView, Facts, NewEntry, RecordId};
 use crate::store::types::{BlockId, DatasetId, Origin, StorageLevel};
 
-use super::shared::Locked;
+use super::shared::{Catalog, Locked};
 
 /// What a block's entry says besides where its bytes are.
 pub(crate) struct Recorded {
@@ -60,6 +61,16 @@ fn rewrite_entry(index: &IndexFile, copy: CopyView<'_>) {
     {
         let recorded = Recorded { id: copy.id(), level: copy.class.level, facts: copy.facts() };
         index.rewrite_block(slot, recorded.write(copy.class.origin(), kind, file.layout()));
+    }
+}
+
+impl Catalog {
+    /// The entry of a kind, if the last block that this thread's shard stored was of that kind.
+    pub(crate) fn latest_kind_entry(&self, kind: &Kind<'_>) -> Option<Arc<KindEntry>> {
+        let local = self.0.threads.local();
+        let shard = self.0.lock_own(&local).read_only();
+        let class = shard.queues.latest().filter(|class| !class.kind.is_restored() && class.kind.equals(kind));
+        class?.kind_entry.get().cloned()
     }
 }
 
@@ -123,7 +134,7 @@ impl Locked<'_> {
 
     fn add_entry(&self, index: &IndexFile, id: RecordId, NewEntry { slot, body, is_irreplaceable, kind }: NewEntry) {
         let copy = self.heap.view(id);
-        copy.class.kind_entry.get_or_init(|| Arc::clone(&kind));
+        copy.class.kind_entry.get_or_init(|| kind);
         slot.fill(body);
         if is_irreplaceable && copy.class.origin() == Origin::Recomputable {
             rewrite_entry(index, copy);

@@ -22,6 +22,18 @@ pub(crate) struct Unwritten {
 }
 
 impl Catalog {
+    /// Spares the index from growing step by step while about this many blocks are restored.
+    pub(crate) fn expect_blocks(&self, count: u64) {
+        self.0.index.make_room_for((count as usize).min(self.0.budget.limit() / 256));
+        self.free_retired_tables();
+    }
+
+    /// Asks for the cache lines that restoring this block will change.
+    #[inline]
+    pub(crate) fn prefetch(&self, key: &Key<'_>) {
+        self.0.index.prefetch(key.short_hash());
+    }
+
     /// Stores a block on disk that an earlier process wrote, unless one with its id is stored. `serial` says how
     /// late it was written.
     pub(crate) fn restore(

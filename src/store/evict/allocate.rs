@@ -71,6 +71,9 @@ impl Storage {
 
     /// A buffer to load or decompress a chunk into.
     pub(crate) fn read_buffer(&self, id: &BlockId, len: usize) -> Result<InTransit<Buffer>, Error> {
+        if let Some(spare) = self.budget.spare_buffers.take(len) {
+            return Ok(spare);
+        }
         self.allocate_blocking((id, self.rule_for(id)), (len, false), || self.budget.transit_buffer(len))
     }
 

@@ -40,7 +40,8 @@ impl Storage {
 
     fn new_entry(&self, index: &Arc<IndexFile>, block: &Filed<'_>, layout: Layout<'_>) -> Result<NewEntry, Error> {
         let &Filed { key, level, origin, facts, .. } = block;
-        let kind = block.kind_entry.cloned().map_or_else(|| self.kind_entry(index, block), Ok)?;
+        let at_hand = block.kind_entry.cloned().or_else(|| self.catalog.latest_kind_entry(block.kind));
+        let kind = at_hand.map_or_else(|| self.kind_entry(index, block), Ok)?;
         let body = Recorded { id: key.id.clone(), level, facts }.write(origin, &kind, layout);
         let slot = self.in_index(key.id, origin, || index.reserve(body.len()))?;
         Ok(NewEntry { slot, body, is_irreplaceable: origin == Origin::Irreplaceable, kind })

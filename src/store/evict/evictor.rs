@@ -29,6 +29,8 @@ pub(super) struct Evictor<'a> {
     storage: &'a Storage,
     demand: Demand<'a>,
     waits: u32,
+    /// Readers may leave new ones for ever, so they count as progress once.
+    has_freed_spares: bool,
 }
 
 impl Evict for Evictor<'_> {
@@ -36,6 +38,7 @@ impl Evict for Evictor<'_> {
         let Demand { rule, takes_any_amount, .. } = self.demand;
         let is_nested = IS_EVICTING.with(Cell::get);
         self.storage.catalog.free_retired_tables()
+            || !std::mem::replace(&mut self.has_freed_spares, true) && self.storage.budget.spare_buffers.free()
             || self.evict_blocks(shortfall)
             // A bid that fails is the usual outcome under pressure, and waiting would not change it.
             || !is_nested && rule.bid.is_none() && self.wait_for_others()
@@ -48,7 +51,7 @@ impl Evict for Evictor<'_> {
 
 impl<'a> Evictor<'a> {
     pub(super) fn new(storage: &'a Storage, demand: Demand<'a>) -> Self {
-        Self { storage, demand, waits: 0 }
+        Self { storage, demand, waits: 0, has_freed_spares: false }
     }
 
     fn evict_blocks(&mut self, shortfall: &Shortfall) -> bool {

@@ -73,6 +73,7 @@ impl Storage {
     }
 
     pub(crate) fn stats(&self) -> Stats {
+        self.budget.spare_buffers.free();
         let ((arena, lent), execution) = (self.budget.arena.stats_and_loans(), self.budget.execution.sizes());
         let (arena_bytes, last_disk_failure) =
             (arena.resident_bytes - arena.idle_bytes, self.last_disk_failure.lock().clone());

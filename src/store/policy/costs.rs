@@ -1,5 +1,6 @@
 //! What the disk and the codec cost: as measured, or as the host states it.
 
+use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,6 +14,9 @@ use crate::store::types::BlockId;
 const WINDOW: f64 = (64 << 20) as f64;
 /// Its first guess weighs as much as this many measured bytes, so that one slow first write does not rule out the disk.
 const GUESS_WEIGHT: f64 = (2 << 20) as f64;
+/// Beside work this brief, writing to a meter that other threads share would cost much. So one piece in some is reported.
+const BRIEF: Duration = Duration::from_micros(10);
+const BRIEF_SAMPLING: u32 = 16;
 
 /// Costs for [`StorageLevel::AUTO`](crate::StorageLevel::AUTO) to use in place of those that it measures.
 /// With all three stated, the same calls on one thread always give the same placements.
@@ -126,7 +130,9 @@ impl Meters {
     }
 
     pub(crate) fn note_disk_health(&self, is_failing: bool) {
-        self.disk_is_failing.store(is_failing, Relaxed);
+        if self.disk_is_failing.load(Relaxed) != is_failing {
+            self.disk_is_failing.store(is_failing, Relaxed);
+        }
     }
 
     /// Moves the disk's speeds back towards the optimistic guess as blocks are dropped. A disk that was slow once
@@ -136,6 +142,16 @@ impl Meters {
             [&self.write, &self.read].into_iter().for_each(|meter| meter.update(dropped_bytes / 8.0, 0.0, 0.0));
         }
     }
+}
+
+/// A few brief pieces of work, picked at random, stand for all of them.
+fn weight_of_brief_sample() -> f64 {
+    thread_local! {
+        static STATE: Cell<u32> = const { Cell::new(0) };
+    }
+    // A plain count would always miss one of two kinds of work that take turns.
+    STATE.set(STATE.get().wrapping_add(0x9e37_79b9));
+    if STATE.get() < u32::MAX / BRIEF_SAMPLING { BRIEF_SAMPLING.into() } else { 0.0 }
 }
 
 /// Threads that report at the same moment may lose a sample.
@@ -150,8 +166,9 @@ impl Meter {
     /// Records work on `bytes` that ends now, and returns how long it took.
     pub(crate) fn record(&self, bytes: usize, started: Instant) -> Duration {
         let time = started.elapsed();
-        if !self.is_stated {
-            self.update(bytes as f64, time.as_nanos() as f64, bytes as f64);
+        let weight = if time < BRIEF { weight_of_brief_sample() } else { 1.0 };
+        if !self.is_stated && weight > 0.0 {
+            self.update(bytes as f64 * weight, time.as_nanos() as f64 * weight, bytes as f64 * weight);
         }
         time
     }

@@ -68,7 +68,7 @@ pub(super) fn promote<C: Codec>(
         let items = (end - std::mem::replace(&mut start, end)) as usize;
         let fits = if draft.takes_objects() {
             // SAFETY: the chunk is plain, passed its checksum, and is of this codec and layout.
-            let chunk = unsafe { Pinned::new(target.codec.clone(), target.layout, Holder::Loaded(buffer)) };
+            let chunk = unsafe { Pinned::new(target.codec.clone(), target.layout, Holder::Loaded(buffer.into())) };
             Copier::new(&chunk, &target.codec, 0..items).is_some_and(|mut copier| draft.drain(&mut copier).is_ok())
         } else {
             let data = UnplacedData::Chunk { len: buffer.len(), buffer, packing };

@@ -276,7 +276,7 @@ impl<'p, C: Codec> Reader<'p, C> {
             Other::Compressed(pin, storage, id, groups) => match part_at(pin, position) {
                 Some((_, end, Some((stored, packing)))) if !packing.is_plain() => {
                     let (chunk, end) = load::unpack(storage, id, groups, (stored, packing, end), position)?;
-                    (Holder::Loaded(chunk), end)
+                    (Holder::Loaded(storage.budget.spare_buffers.keep_afterwards(chunk)), end)
                 }
                 Some((index, end, _)) => (Holder::Shared(pin.clone(), index), end),
                 None => {
@@ -287,7 +287,7 @@ impl<'p, C: Codec> Reader<'p, C> {
             Other::Disk(read) => match read.chunk_at(position) {
                 Ok(Some((buffer, progress))) => {
                     read.note(progress);
-                    (Holder::Loaded(buffer), progress.end)
+                    (Holder::Loaded(read.storage.budget.spare_buffers.keep_afterwards(buffer)), progress.end)
                 }
                 Ok(None) => {
                     read.groups.close();

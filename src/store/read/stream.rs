@@ -91,7 +91,7 @@ impl<'p, C: Codec> Stream<'p, C> {
         if let Some(file) = &self.written
             && let Some((buffer, progress)) = file.chunk_at(&storage, &id, &mut self.groups, position)?
         {
-            return Ok(Some((Holder::Loaded(buffer), progress.end)));
+            return Ok(Some((Holder::Loaded(buffer.into()), progress.end)));
         }
         self.written = None;
         let (mut part, mark) = loop {
@@ -108,7 +108,7 @@ impl<'p, C: Codec> Stream<'p, C> {
                 if end < part.end {
                     self.held.push_front(part);
                 }
-                return Ok(Some((Holder::Loaded(chunk), end)));
+                return Ok(Some((Holder::Loaded(chunk.into()), end)));
             }
             // An object's size is known only once it exists, so the last one may have overrun the charge.
             Data::Objects(segment, _) if segment.bytes() > part.charge.bytes() => {

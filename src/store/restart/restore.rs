@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::arena::{Loan, Shortfall};
 use crate::codec::Kind;
 use crate::column::cursor::Cursor;
 use crate::disk::{BlockEntry, Disk, DiskSettings, Extent, IoFailure, KindEntry, Left, OpenError, Reopening};
@@ -42,12 +43,22 @@ fn explain(error: OpenError, folder: &Path) -> Error {
 
 fn restore(storage: &Storage, mut reopening: Reopening) -> Result<Recovery, OpenError> {
     let mut restorer = Restorer::new(storage);
+    storage.catalog.expect_blocks(reopening.expected_blocks());
     reopening.kinds(|entry, description| {
         restorer.kinds.extend(Kind::restored(description).map(|kind| (entry.serial, (kind, Arc::new(entry)))));
     })?;
     reopening.blocks(|left| restorer.take(left))?;
     let recovery = restorer.finish(&reopening);
     reopening.finish().map(|()| recovery).map_err(IoFailure::into)
+}
+
+/// Borrows from the budget for many descriptions at once while it has room, since each loan takes its lock.
+fn pay(storage: &Storage, prepaid: &mut Loan, bytes: usize) -> Result<Loan, Shortfall> {
+    if let missing @ 1.. = bytes.saturating_sub(prepaid.bytes()) {
+        let lend = |bytes| storage.budget.loan(Purpose::Bookkeeping, bytes);
+        prepaid.merge(lend(missing + 4096).or_else(|_| storage.with_room(Rule::ANY, || lend(missing)))?);
+    }
+    Ok(prepaid.split(bytes))
 }
 
 struct Restorer<'a> {
@@ -61,6 +72,7 @@ struct Restorer<'a> {
     recomputable: usize,
     irreplaceable: usize,
     last_serial: u64,
+    prepaid: Loan,
     has_unreadable_entry: bool,
 }
 
@@ -74,6 +86,7 @@ impl<'a> Restorer<'a> {
             recomputable: 0,
             irreplaceable: 0,
             last_serial: 0,
+            prepaid: Loan::default(),
             has_unreadable_entry: false,
         }
     }
@@ -106,17 +119,16 @@ impl<'a> Restorer<'a> {
             return Ok(false);
         };
         let (key, layout) = (catalog.key(id), entry.layout);
+        catalog.prefetch(&key);
         let description = Description::new(layout, recorded.facts, Some(slot), key.tail());
         let bytes = description.view().heap_bytes();
-        let restored =
-            storage.with_room(Rule::ANY, || storage.budget.loan(Purpose::Bookkeeping, bytes)).and_then(|charge| {
-                let file =
-                    &mut Some(NewFile { description, charge, file: None, write_time: Duration::ZERO, entry: None });
-                let origin = if entry.is_irreplaceable { Origin::Irreplaceable } else { Origin::Recomputable };
-                let (kind, level, value) = (kind.clone(), recorded.level, NewValue::File(file));
-                let copy = &mut NewCopy { kind, level, origin, value, joins_window: false, wants_pin: false };
-                storage.with_room(Rule::ANY, || catalog.restore(&key, copy, (kind_entry, layout.serial)))
-            });
+        let restored = pay(storage, &mut self.prepaid, bytes).and_then(|charge| {
+            let file = &mut Some(NewFile { description, charge, file: None, write_time: Duration::ZERO, entry: None });
+            let origin = if entry.is_irreplaceable { Origin::Irreplaceable } else { Origin::Recomputable };
+            let (kind, level, value) = (kind.clone(), recorded.level, NewValue::File(file));
+            let copy = &mut NewCopy { kind, level, origin, value, joins_window: false, wants_pin: false };
+            storage.with_room(Rule::ANY, || catalog.restore(&key, copy, (kind_entry, layout.serial)))
+        });
         self.last_serial = self.last_serial.max(layout.serial);
         match restored {
             Ok(true) => return Ok(true),

@@ -11,6 +11,7 @@ use crate::store::types::{BlockId, Error, Origin, Placement, StorageLevel, Store
 use super::chunker::Want;
 use super::computation::Computation;
 use super::draft::{Draft, Halt, Role};
+use super::file::store_chunk;
 use super::small::{self, SmallBlock, Stage};
 use super::source::Source;
 use super::target::Target;
@@ -84,6 +85,9 @@ impl<C: Codec> Target<'_, C> {
         let level = computation.level.in_store(storage.disk.is_some());
         let longest = small::longest_chunk(storage, key.tail().len());
         let placement = level.in_memory(C::Object::EXISTS).filter(|&placement| placement != Placement::Deserialized);
+        // A put of one short chunk goes from the stage to disk, and takes no buffer. A read may need its items back.
+        let goes_to_disk = !level.uses_memory() && !is_read && !storage.settings.may_pack_columns(level);
+        let placement = placement.or(goes_to_disk.then_some(Placement::Disk));
         let Some((placement, mut stage)) =
             placement.filter(|_| longest >= HEADER).and_then(|placement| Some((placement, Stage::take()?)))
         else {
@@ -100,6 +104,16 @@ impl<C: Codec> Target<'_, C> {
         let chunk = small::seal_tightly(cursor, bytes, self.codec.shape(self.layout));
         // A source may hold pins on other blocks, whose room this one can use.
         let unread = needs.map(|_| source);
+        if goes_to_disk && unread.is_none() {
+            computation.bytes = chunk.len();
+            return Ok(match store_chunk(storage, claim, (&self.kind(), level, origin), chunk, &computation) {
+                Ok(inserted) => Filled::Inserted(inserted, placement),
+                Err(reason) => {
+                    let draft = self.draft(claim, origin, computation, is_read);
+                    Filled::NotKept { reason, draft: Some(draft), unread: None }
+                }
+            });
+        }
         let label = label_for(computation.time()).filter(|_| unread.is_none());
         if let Some(label) = label {
             computation.bytes = chunk.len();

@@ -60,7 +60,7 @@ impl<C: Codec, R: Read> Importer<C, R> {
             return Err(failed(invalid("a chunk has no items")));
         }
         // SAFETY: the codec has validated the chunk, which is plain and in this layout.
-        Ok(Some(unsafe { Pinned::new(self.codec.clone(), layout, Holder::Loaded(buffer)) }))
+        Ok(Some(unsafe { Pinned::new(self.codec.clone(), layout, Holder::Loaded(buffer.into())) }))
     }
 
     fn next_unchecked(&mut self) -> Result<Option<InTransit<Buffer>>, Error> {

@@ -42,7 +42,7 @@ impl Ours {
 }
 
 fn id(key: u64) -> BlockId {
-    BlockId::key(key.to_string())
+    BlockId::task_result(key)
 }
 
 /// Counts the numbers below `count` for which `work` says yes. The caller is one of the threads.
