@@ -89,7 +89,10 @@ impl Allocator {
         let in_place = extents.last().and_then(|last| self.at(last.end(), needed..wanted));
         let in_hole = || {
             let hole = self.holes.best_fit(wanted).or_else(|| self.holes.longest().filter(|hole| hole.len >= needed));
-            hole.map(|hole| hole.split_at(wanted).0)
+            // The rest of a region's last page is for the thread that grows it. Another would go on to grow it too.
+            let is_last_page =
+                |hole: &Extent| hole.len < PAGE && hole.offset() + hole.len == self.len_of(hole.region());
+            hole.filter(|hole| !is_last_page(hole)).map(|hole| hole.split_at(wanted).0)
         };
         let at_end =
             || self.regions_from(request.lane).find_map(|region| self.at(self.tail(region, wanted), needed..wanted));
@@ -301,6 +304,20 @@ impl Allocator {
 #[cfg(all(test, not(shuttle)))]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_lane_grows_its_own_region() {
+        let mut allocator = Allocator::new(Arc::new(Quota::new(u64::MAX, false)), u64::MAX);
+        for lane in [0, 1, 1, 0, 1, 0] {
+            let mut extents = Vec::new();
+            for bytes in [64, 100_000] {
+                allocator
+                    .allocate(Request { bytes, extra: 0, lane, accepts_short_extents: false }, &mut extents)
+                    .unwrap();
+            }
+            assert!(extents.iter().map(|extent| extent.region()).eq([lane]));
+        }
+    }
 
     #[test]
     fn blocks_never_overlap_and_are_refused_only_when_too_little_is_free() {

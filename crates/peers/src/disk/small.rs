@@ -31,9 +31,6 @@ pub fn against_foyer(report: &mut Report<'_>, is_direct: bool) -> Result<()> {
             None => our_round(Ours::builder(is_direct), &keys, is_direct, &value),
             Some(threads) => foyer_round(threads, &keys, is_direct, &value),
         })?;
-        if std::env::var_os("SHOW").is_some() {
-            eprintln!("{sides:?} {seconds:.3?}");
-        }
         let foyer = [0, 1, 2].map(|step| fastest(seconds[1..].iter().map(|side| side[step])));
         let names = ["disk_put_foyer", "disk_hit_foyer", "reopen_foyer"].map(|name| row(name, is_direct) + variant);
         add_rows(report, &names, keys.len(), seconds[0], foyer);
