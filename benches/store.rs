@@ -116,10 +116,8 @@ fn many_blocks(criterion: &mut Criterion) {
     let store =
         BlockManager::builder().memory(2048 * MIB).disk(std::env::temp_dir(), u64::MAX).build().expect("a store");
     let (blocks, mut group) = (store.blocks(Bytes), criterion.benchmark_group("many_blocks"));
-    for (level, counts) in
-        [(StorageLevel::OFF_HEAP, [100_000, 1_000_000]), (StorageLevel::DISK_ONLY, [10_000, 100_000])]
-    {
-        for count in counts {
+    for level in [StorageLevel::OFF_HEAP, StorageLevel::DISK_ONLY] {
+        for count in [100_000_u32, 1_000_000] {
             let ids = || (0..count).map(|partition| BlockId::rdd(0, partition));
             group.throughput(Throughput::Elements(count.into())).sample_size(10);
             group.bench_function(format!("{level}/{count}"), |bencher| {

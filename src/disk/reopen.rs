@@ -98,20 +98,16 @@ impl Reopening {
 
     /// Gives `visit` each kind of item, with its description. It is called before [`Reopening::blocks`].
     pub(crate) fn kinds(&mut self, mut visit: impl FnMut(KindEntry, &[u8])) -> Result<(), IoFailure> {
-        scan(
-            self.index.file(),
-            |entry_type, _| entry_type == EntryType::Kind,
-            |slot, scanned| {
-                if let Scanned::Entry(_, body) = scanned
-                    && let mut input = Cursor(body)
-                    && let Ok(serial) = input.count(1 << 48)
-                {
-                    self.kinds.push(slot);
-                    visit(self.index.adopt_kind(serial as u64, slot), input.0);
-                }
-                Ok(())
-            },
-        )
+        scan(self.index.file(), |slot, scanned| {
+            if let Scanned::Entry(EntryType::Kind, body) = scanned
+                && let mut input = Cursor(body)
+                && let Ok(serial) = input.count(1 << 48)
+            {
+                self.kinds.push(slot);
+                visit(self.index.adopt_kind(serial as u64, slot), input.0);
+            }
+            Ok(())
+        })
     }
 
     /// Gives `visit` each block and note. It says whether the store took a [`Left::Block`].
@@ -120,17 +116,12 @@ impl Reopening {
         mut visit: impl FnMut(Left<'_>) -> Result<bool, E>,
     ) -> Result<(), E> {
         let (index, mut seen, kinds) = (Arc::clone(&self.index), 0, std::mem::take(&mut self.kinds));
-        // A forged entry may have a kind's inside it. The kind has been adopted, and two owners would free its slot twice.
-        let covers_no_kind = |_, slot: Extent| {
-            let next = kinds.get(kinds.partition_point(|kind| kind.end() <= slot.address));
-            next.is_none_or(|&kind| kind == slot || kind.address >= slot.end())
-        };
         // After a crash, the entry of an evicted block may still name room that an irreplaceable one has since been
         // given. So those go first.
         let (was_closed, mut refused) = (self.state.is_closed, Vec::new());
         let goes_first = |entry: BlockEntry<'_>| !was_closed && entry.is_irreplaceable;
         if !was_closed {
-            scan::<E>(index.file(), covers_no_kind, |slot, scanned| {
+            scan::<E>(index.file(), |slot, scanned| {
                 if let Scanned::Entry(EntryType::Block, body) = scanned
                     && let Ok(entry) = BlockEntry::read(body)
                     && goes_first(entry)
@@ -141,7 +132,7 @@ impl Reopening {
                 Ok(())
             })?;
         }
-        scan::<E>(index.file(), covers_no_kind, |slot, scanned| {
+        scan::<E>(index.file(), |slot, scanned| {
             Extent::between(self.end, slot.address).append_to(&mut self.free);
             self.end = slot.end();
             let is_live = match scanned {

@@ -36,22 +36,16 @@ pub(super) fn shrink(
     // Moving a block may lengthen its entry, and then a second round has a little more to do.
     while Some(total(regions)) > room_for_regions(&disk.quota, index.len()?) {
         let (mut others, mut blocks) = (Vec::new(), Vec::new());
-        scan::<IoFailure>(
-            (index, &disk.seal),
-            |_, _| true,
-            |_, scanned| {
-                match scanned {
-                    Scanned::Entry(EntryType::Block, body) if BlockEntry::read(body).is_ok() => {
-                        blocks.push(body.to_vec())
-                    }
-                    Scanned::Entry(other @ (EntryType::Kind | EntryType::Note), body) => {
-                        others.push((other, body.to_vec()))
-                    }
-                    _ => shrunk.is_index_incomplete = true,
+        scan::<IoFailure>((index, &disk.seal), |_, scanned| {
+            match scanned {
+                Scanned::Entry(EntryType::Block, body) if BlockEntry::read(body).is_ok() => blocks.push(body.to_vec()),
+                Scanned::Entry(other @ (EntryType::Kind | EntryType::Note), body) => {
+                    others.push((other, body.to_vec()))
                 }
-                Ok(())
-            },
-        )?;
+                _ => shrunk.is_index_incomplete = true,
+            }
+            Ok(())
+        })?;
         shrunk.is_index_incomplete |= shrunk.state.is_closed && (blocks.len() as u64) < shrunk.state.blocks;
         blocks.sort_by_cached_key(|body| (!entry_in(body).is_irreplaceable, Reverse(entry_in(body).layout.serial)));
         let index_len = FIRST_SLOT + others.iter().map(|(_, body)| slot_len(&disk.seal, body.len())).sum::<u64>();

@@ -348,19 +348,23 @@ fn a_folder_that_had_no_room_to_name_an_irreplaceable_block_says_so() {
 
 #[test]
 fn a_kill_at_any_call_of_a_removal_leaves_an_irreplaceable_block_whole_or_gone() {
-    let (folder, images) = (Folder::with_blocks(1), Arc::new(std::sync::Mutex::new(Vec::new())));
+    let (folder, images) = (Folder::new(), Arc::new(std::sync::Mutex::new(Vec::new())));
     let (path, seen) = (folder.0.path().to_owned(), Arc::clone(&images));
     let on_machine = |builder: Builder, hook: Box<dyn Fn() + Send + Sync>| {
         builder.on_machine(Some("same".into()), move |_, _| Ok(hook())).build().unwrap()
     };
     let store = on_machine(folder.builder(), Box::new(move || seen.lock().unwrap().push(Image::of(&path))));
+    put(&store, 0, ON_DISK);
+    // A second block keeps the kind's entry, and lies in another region. The first region then goes with its block.
+    let elsewhere = |_| std::thread::scope(|scope| scope.spawn(|| put(&store, 1, ON_DISK)).join().unwrap());
+    (0..).map(elsewhere).find(|()| files_under(folder.0.path()).len() == 4);
     images.lock().unwrap().clear();
-    assert!(store.remove(&id(0)) && store.stats().disk_bytes < 10_000);
+    assert!(store.remove(&id(0)) && files_under(folder.0.path()).len() == 3);
     drop(store);
     for image in images.lock().unwrap().iter() {
         image.write_to(folder.0.path());
         let store = on_machine(folder.builder(), Box::new(|| {}));
-        assert_eq!(readable(&store, 1).len(), store.recovery().unwrap().restored_blocks);
+        assert_eq!(readable(&store, 2).len(), store.recovery().unwrap().restored_blocks);
         assert!(store.recovery().unwrap().lost_irreplaceable.is_empty(), "{:?}", store.recovery());
     }
 }

@@ -87,10 +87,9 @@ pub(in crate::disk) enum Scanned<'a> {
     Damaged,
 }
 
-/// Shows `visit` each slot that is not free, in order. Entries that are not wanted count as damage.
+/// Shows `visit` each slot that is not free, in order.
 pub(in crate::disk) fn scan<E: From<IoFailure>>(
     (index, seal): (&DiskFile, &Seal),
-    is_wanted: impl Fn(EntryType, Extent) -> bool,
     mut visit: impl FnMut(Extent, Scanned<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
     let file_len = index.len()?.min(Extent::LONGEST_REGION) / GRANULE * GRANULE;
@@ -106,12 +105,10 @@ pub(in crate::disk) fn scan<E: From<IoFailure>>(
         let (body_len, types) =
             (head as usize >> 2, [None, Some(EntryType::Kind), Some(EntryType::Block), Some(EntryType::Note)]);
         let whole = Extent { len: slot_len(seal, body_len), ..slot };
-        let is_head = |&entry_type: &EntryType| {
-            is_wanted(entry_type, whole)
-                && seal.matches(read_u32(bytes, 4) as u32, head_checksum(seal, offset, head))
-                && whole.end() <= file_len
+        let is_head = |_: &EntryType| {
+            seal.matches(read_u32(bytes, 4) as u32, head_checksum(seal, offset, head)) && whole.end() <= file_len
         };
-        // An entry that is not wanted may be torn, with the next one inside it, so it is passed a granule at a time.
+        // A damaged entry may be torn, with the next one inside it, so it is passed a granule at a time.
         match types[head as usize & 3].filter(is_head) {
             None if bytes[..GRANULE as usize] == [0; GRANULE as usize] => {}
             None => visit(slot, Scanned::Damaged)?,

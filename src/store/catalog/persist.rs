@@ -69,7 +69,7 @@ impl Catalog {
     pub(crate) fn latest_kind_entry(&self, kind: &Kind<'_>) -> Option<Arc<KindEntry>> {
         let local = self.0.threads.local();
         let shard = self.0.lock_own(&local).read_only();
-        let class = shard.queues.latest().filter(|class| !class.kind.is_restored() && class.kind.equals(kind));
+        let class = shard.queues.latest().filter(|class| class.kind.equals(kind));
         class?.kind_entry.get().cloned()
     }
 }

@@ -105,14 +105,7 @@ impl<C: Codec> Target<'_, C> {
         // A source may hold pins on other blocks, whose room this one can use.
         let unread = needs.map(|_| source);
         if goes_to_disk && unread.is_none() {
-            computation.bytes = chunk.len();
-            return Ok(match store_chunk(storage, claim, (&self.kind(), level, origin), chunk, &computation) {
-                Ok(inserted) => Filled::Inserted(inserted, placement),
-                Err(reason) => {
-                    let draft = self.draft(claim, origin, computation, is_read);
-                    Filled::NotKept { reason, draft: Some(draft), unread: None }
-                }
-            });
+            return self.fill_on_disk(claim, origin, computation, chunk);
         }
         let label = label_for(computation.time()).filter(|_| unread.is_none());
         if let Some(label) = label {
@@ -150,6 +143,23 @@ impl<C: Codec> Target<'_, C> {
             Ok(()) => draft.fill_from(claim, unread, want),
             Err(reason) => Ok(Filled::NotKept { reason, draft: Some(draft), unread }),
         }
+    }
+
+    /// For a put whose items are all in `chunk`.
+    fn fill_on_disk<S>(
+        &self,
+        claim: &Claim<'_>,
+        origin: Origin,
+        mut computation: Computation,
+        chunk: &[u8],
+    ) -> Result<Filled<C, S>, Error> {
+        computation.bytes = chunk.len();
+        Ok(match store_chunk(self.storage, claim, (&self.kind(), computation.level, origin), chunk, &computation) {
+            Ok(inserted) => Filled::Inserted(inserted, Placement::Disk),
+            Err(reason) => {
+                Filled::NotKept { reason, draft: Some(self.draft(claim, origin, computation, false)), unread: None }
+            }
+        })
     }
 
     fn draft(&self, claim: &Claim<'_>, origin: Origin, computation: Computation, is_read: bool) -> Box<Draft<C>> {
