@@ -165,6 +165,9 @@ impl<T: Record> Node<T> {
         // It may be an earlier process that computed it, and the read may find it damaged.
         if is_non_repeatable && self.header.store.status(&id).is_some() {
             self.header.settings().history.may_start(partition);
+        } else if is_non_repeatable && self.was_lost(partition) {
+            // Even an attempt to fill it would make the folder forget the loss.
+            return Err(Error::NotRecomputable { dataset: self.header.describe(), partition });
         }
         let origin = if is_non_repeatable { Origin::Irreplaceable } else { Origin::Recomputable };
         let patience = if must_compute_once { NON_REPEATABLE_STALL_TIMEOUT } else { STALL_TIMEOUT };

@@ -162,8 +162,9 @@ impl Regions {
         (0..REGIONS).for_each(|region| drop(self.stop_writes(region)));
     }
 
-    /// Has later regions created in a new private directory. A persistent folder has no other to move to.
-    pub(super) fn move_on(&self) -> Result<(), IoFailure> {
+    /// Has later regions created in a new private directory. A persistent folder has no other to move to,
+    /// and fails with the `reason` for moving.
+    pub(super) fn move_on(&self, reason: &'static str) -> Result<(), IoFailure> {
         match &self.home {
             Home::Private(parent, directory) => {
                 let new = Arc::new(Directory::create(&self.io, parent)?);
@@ -171,7 +172,7 @@ impl Regions {
                 Ok(())
             }
             Home::Persistent(start) => {
-                let cause = io::Error::other("the folder was deleted, or belongs to the process that opened it");
+                let cause = io::Error::other(reason);
                 Err(IoFailure(start.parent().unwrap_or(start).to_owned(), cause))
             }
         }
@@ -179,9 +180,8 @@ impl Regions {
 
     fn create(&self, region: usize) -> Result<Arc<Files>, IoFailure> {
         match self.open(region, Access::Create) {
-            // Something has deleted the directory.
             Err(IoFailure(_, error)) if error.kind() == io::ErrorKind::NotFound => {
-                self.move_on().and_then(|()| self.open(region, Access::Create))
+                self.move_on("the folder has been deleted").and_then(|()| self.open(region, Access::Create))
             }
             created => created,
         }

@@ -29,6 +29,7 @@ pub(crate) struct Reopening {
     pub(crate) dropped_blocks: usize,
     /// Some blocks may be lost whose entries could not be read or written.
     pub(crate) is_index_incomplete: bool,
+    has_irreplaceable: bool,
     /// The length of each region's file.
     region_lens: Vec<u64>,
     /// The slots of the kinds that were adopted.
@@ -36,6 +37,13 @@ pub(crate) struct Reopening {
     free: Vec<Extent>,
     dead: Vec<Extent>,
     end: u64,
+}
+
+/// How many blocks have entries.
+#[derive(Default)]
+pub(crate) struct EntryCounts {
+    pub(crate) blocks: u64,
+    pub(crate) irreplaceable: u64,
 }
 
 /// What an earlier process left.
@@ -79,6 +87,7 @@ impl Reopening {
             syncs_a_second: settings.syncs_a_second,
             dropped_blocks: shrunk.dropped_blocks,
             is_index_incomplete: found.is_none() || state.is_incomplete || shrunk.is_index_incomplete,
+            has_irreplaceable: false,
             region_lens,
             kinds: Vec::new(),
             free: Vec::new(),
@@ -91,23 +100,28 @@ impl Reopening {
         self.state.is_closed
     }
 
-    /// It is 0 unless the folder was closed.
-    pub(crate) fn expected_blocks(&self) -> u64 {
-        self.state.blocks
-    }
-
     /// Gives `visit` each kind of item, with its description. It is called before [`Reopening::blocks`].
-    pub(crate) fn kinds(&mut self, mut visit: impl FnMut(KindEntry, &[u8])) -> Result<(), IoFailure> {
-        scan(self.index.file(), |slot, scanned| {
-            if let Scanned::Entry(EntryType::Kind, body) = scanned
-                && let mut input = Cursor(body)
-                && let Ok(serial) = input.count(1 << 48)
-            {
-                self.kinds.push(slot);
-                visit(self.index.adopt_kind(serial as u64, slot), input.0);
+    pub(crate) fn kinds(&mut self, mut visit: impl FnMut(KindEntry, &[u8])) -> Result<EntryCounts, IoFailure> {
+        let mut counts = EntryCounts::default();
+        scan::<IoFailure>(self.index.file(), |slot, scanned| {
+            match scanned {
+                Scanned::Entry(EntryType::Kind, body)
+                    if let mut input = Cursor(body)
+                        && let Ok(serial) = input.count(1 << 48) =>
+                {
+                    self.kinds.push(slot);
+                    visit(self.index.adopt_kind(serial as u64, slot), input.0);
+                }
+                Scanned::Entry(EntryType::Block, body) => {
+                    counts.blocks += 1;
+                    counts.irreplaceable += u64::from(BlockEntry::is_irreplaceable(body));
+                }
+                _ => {}
             }
             Ok(())
-        })
+        })?;
+        self.has_irreplaceable = counts.irreplaceable > 0;
+        Ok(counts)
     }
 
     /// Gives `visit` each block and note. It says whether the store took a [`Left::Block`].
@@ -118,9 +132,9 @@ impl Reopening {
         let (index, mut seen, kinds) = (Arc::clone(&self.index), 0, std::mem::take(&mut self.kinds));
         // After a crash, the entry of an evicted block may still name room that an irreplaceable one has since been
         // given. So those go first.
-        let (was_closed, mut refused) = (self.state.is_closed, Vec::new());
-        let goes_first = |entry: BlockEntry<'_>| !was_closed && entry.is_irreplaceable;
-        if !was_closed {
+        let (takes_two_passes, mut refused) = (!self.state.is_closed && self.has_irreplaceable, Vec::new());
+        let goes_first = |entry: BlockEntry<'_>| takes_two_passes && entry.is_irreplaceable;
+        if takes_two_passes {
             scan::<E>(index.file(), |slot, scanned| {
                 if let Scanned::Entry(EntryType::Block, body) = scanned
                     && let Ok(entry) = BlockEntry::read(body)

@@ -179,7 +179,7 @@ impl Disk {
         if self.process.load(Acquire) != process {
             let mut allocator = self.allocator();
             if self.process.load(Relaxed) != process {
-                self.regions.move_on()?;
+                self.regions.move_on("a forked child cannot write to its parent's persistent folder")?;
                 allocator.disown_regions();
                 self.process.store(process, Release);
             }

@@ -192,6 +192,11 @@ impl Budget {
         self.arena.lend_leaving(bytes, self.cache_headroom(usize::MAX), false).ok()
     }
 
+    /// Until the mark is dropped, bookkeeping may also take half of the room for chunks in transit.
+    pub(crate) fn open_reserve(&self) -> TransitMark {
+        TransitMark::new(self.transit_share() / 2, &self.in_transit)
+    }
+
     /// Lets a reader keep `bytes` in transit between its calls, unless idle readers would then hold so much of the
     /// reserve that a busy one might find no room.
     pub(crate) fn share_for_idle_reader(&self, bytes: usize) -> Option<TransitMark> {

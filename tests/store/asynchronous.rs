@@ -177,7 +177,7 @@ fn a_cancelled_read_loses_and_repeats_no_item() {
                 1 => ((next += 3, reader.seek(next as u64)), None).1,
                 polls => poll_at_most(usize::from(polls) / 3 + 1, reader.next_chunk_async()),
             };
-            for view in chunk.map(Result::unwrap).flatten().iter().flat_map(|chunk| chunk.iter()) {
+            for view in chunk.and_then(Result::unwrap).iter().flat_map(|chunk| chunk.iter()) {
                 assert_eq!(view.number(), next);
                 next += 1;
             }

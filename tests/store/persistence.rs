@@ -260,9 +260,10 @@ fn a_power_cut_costs_recomputable_blocks_only_if_removals_were_too_many_to_sync(
             let folder = Folder::with_blocks(6);
             let device = Arc::new(std::sync::Mutex::new(Device::under(folder.0.path())));
             let watcher = Arc::clone(&device);
-            let watched = folder
-                .builder()
-                .on_machine(Some("first".into()), move |call, path| Ok(watcher.lock().unwrap().note(call, path)));
+            let watched = folder.builder().on_machine(Some("first".into()), move |call, path| {
+                watcher.lock().unwrap().note(call, path);
+                Ok(())
+            });
             let store = watched.syncs_a_second(syncs).build().unwrap();
             store.remove(&id(2));
             put(&store, 3, StorageLevel::OFF_HEAP_ONLY);
@@ -351,7 +352,13 @@ fn a_kill_at_any_call_of_a_removal_leaves_an_irreplaceable_block_whole_or_gone()
     let (folder, images) = (Folder::new(), Arc::new(std::sync::Mutex::new(Vec::new())));
     let (path, seen) = (folder.0.path().to_owned(), Arc::clone(&images));
     let on_machine = |builder: Builder, hook: Box<dyn Fn() + Send + Sync>| {
-        builder.on_machine(Some("same".into()), move |_, _| Ok(hook())).build().unwrap()
+        builder
+            .on_machine(Some("same".into()), move |_, _| {
+                hook();
+                Ok(())
+            })
+            .build()
+            .unwrap()
     };
     let store = on_machine(folder.builder(), Box::new(move || seen.lock().unwrap().push(Image::of(&path))));
     put(&store, 0, ON_DISK);
@@ -398,7 +405,8 @@ fn a_put_that_a_closing_store_refuses_leaves_the_older_version() {
     let put_meanwhile = move |_: &str| {
         let store = putter.lock().unwrap().take();
         let put = store.map(|store| store.put(id(0), ON_DISK, Origin::Irreplaceable, items(1)));
-        Ok(assert!(matches!(put, None | Some(Err(Error::Closed)))))
+        assert!(matches!(put, None | Some(Err(Error::Closed))));
+        Ok(())
     };
     let store = folder.builder().before_io(put_meanwhile).build().unwrap();
     put(&store, 1, StorageLevel::OFF_HEAP);
@@ -416,7 +424,53 @@ fn a_lost_partition_of_a_non_repeatable_dataset_is_not_computed_again() {
         sample.persist(StorageLevel::OFF_HEAP).unwrap().count()
     };
     assert_eq!(sample(&folder.open()).unwrap(), 10);
-    assert!(matches!(sample(&folder.open()), Err(Error::NotRecomputable { .. })));
+    assert!((0..3).all(|_| matches!(sample(&folder.open()), Err(Error::NotRecomputable { .. }))));
+}
+
+#[test]
+fn a_loss_is_reported_until_its_id_is_put_or_removed() {
+    let (folder, other) = (Folder::new(), BlockId::rdd(1, 0));
+    let store = folder.open();
+    [0, 2, 4].into_iter().for_each(|number| put(&store, number, StorageLevel::OFF_HEAP));
+    let _ = store.put(other.clone(), StorageLevel::OFF_HEAP, Origin::Irreplaceable, [1]).unwrap();
+    drop(store);
+    folder.open().close().unwrap();
+    let store = folder.open();
+    assert_eq!(store.recovery().unwrap().lost_irreplaceable, [id(0), id(2), id(4), other]);
+    let _ = store.put(id(0), StorageLevel::OFF_HEAP_ONLY, Origin::Recomputable, [1]).unwrap();
+    assert!(!store.remove(&id(2)) && store.remove_dataset(&DatasetId::rdd(1)) == 0);
+    drop(store);
+    assert_eq!(folder.open().recovery().unwrap().lost_irreplaceable, [id(4)]);
+}
+
+#[test]
+fn a_folder_opens_under_the_budget_that_its_irreplaceable_blocks_filled() {
+    for (budget, level) in [(256, StorageLevel::AUTO), (1024, StorageLevel::AUTO), (2048, ON_DISK), (4500, ON_DISK)] {
+        let folder = Folder::new();
+        let builder = folder.builder().memory(budget << 10).memory_wait(Duration::ZERO);
+        let store = builder.clone().build().unwrap();
+        let fits =
+            |&number: &u32| store.blocks(Bytes).put(id(number), level, Origin::Irreplaceable, [[7; 100]]).is_ok();
+        let count = (0..).take_while(fits).count();
+        store.close().unwrap();
+        let store = builder.build().unwrap();
+        assert_eq!((store.stats().blocks, bytes_of(&store, &id(0))), (count, Some(vec![7; 100])));
+    }
+}
+
+#[test]
+fn the_index_leaves_room_for_blocks_and_gives_back_what_it_took() {
+    for level in [StorageLevel::OFF_HEAP, ON_DISK] {
+        let folder = Folder::new();
+        let store = folder.builder().persistent_disk(folder.0.path(), 256 << 10).build().unwrap();
+        let empty = store.stats().disk_bytes;
+        let count = if level == ON_DISK { 2000 } else { 10_000 };
+        (0..count).for_each(|number| _ = store.put(id(number), level, Origin::Irreplaceable, [1]).unwrap());
+        assert!(level == ON_DISK || store.stats().disk_bytes < 16 << 10);
+        store.remove_dataset(&DatasetId::rdd(0));
+        assert_eq!(store.stats().disk_bytes, empty);
+        assert!(store.blocks(Bytes).put(id(0), ON_DISK, Origin::Irreplaceable, [vec![1; 230_000]]).is_ok());
+    }
 }
 
 #[test]
@@ -497,7 +551,12 @@ fn a_smaller_budget_keeps_track_of_the_irreplaceable_or_is_refused() {
         let _ = store.blocks(Bytes).put(BlockId::key("large"), ON_DISK, Origin::Irreplaceable, [vec![1; MIB]]).unwrap();
         store.close().unwrap();
         if origin == Origin::Irreplaceable {
-            assert!(folder.refusal(folder.builder().memory(MIB / 4)).to_string().contains("memory budget of 262144"));
+            assert!(
+                folder
+                    .refusal(folder.builder().memory(MIB / 4))
+                    .to_string()
+                    .contains("262144 bytes cannot keep track of its 4001")
+            );
             continue;
         }
         let store = folder.builder().memory(MIB / 4).build().unwrap();

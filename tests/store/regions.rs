@@ -20,7 +20,7 @@ fn churn_stays_within_the_quota_and_loses_no_pinned_or_irreplaceable_block() {
     for (quota, is_persistent) in [(20_000, false), (50_000, true), (2 << 20, false), (2 << 20, true)] {
         let builder = BlockManager::builder().memory(4 * MIB).eviction(Eviction::Lru);
         let store = if is_persistent { Fixture::persistent(builder, quota) } else { Fixture::with(builder, quota) };
-        let value = |number: u32| noise(number.into(), quota as usize / 8 >> (number % 11));
+        let value = |number: u32| noise(number.into(), (quota as usize / 8) >> (number % 11));
         let put = |number, origin| store.blocks(Bytes).put(BlockId::rdd(0, number), ON_DISK, origin, [value(number)]);
         assert!(put(0, Origin::Irreplaceable).and(put(1, Origin::Recomputable)).is_ok());
         let pinned = store.blocks(Bytes).get(&BlockId::rdd(0, 1)).unwrap().unwrap();
@@ -128,6 +128,9 @@ fn a_limit_on_file_sizes_is_worked_around_or_is_an_error() {
             assert!(matches!(put(1, 40_000), Err(Error::DiskQuota { .. })));
             assert_items(store.read(BlockId::rdd(0, 0)), 2000);
             assert!(offheap::Dataset::from_fn(&store, 1, |_| items(2000)).checkpoint("long").is_err());
+            // An index that cannot grow is full, and older blocks make way.
+            let put = |number| store.put(BlockId::task_result(number), ON_DISK, Origin::Recomputable, [1]).unwrap();
+            assert!((0..4000).all(|number| matches!(put(number), offheap::Stored::Kept(_))));
             store.close().unwrap();
         }
     });

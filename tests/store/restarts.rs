@@ -46,7 +46,7 @@ impl Host {
                 None => {}
             }
             // A folder whose index can be neither written nor deleted has no way to forget a block.
-            let may_fail = !matches!(call, "sync directory" | "unlock") && !(call == "remove" && is_index(path));
+            let may_fail = !(matches!(call, "sync directory" | "unlock") || call == "remove" && is_index(path));
             if may_fail && faults.swap(faults.load(SeqCst) >> 1, SeqCst) & 1 != 0 {
                 return Err(io::ErrorKind::StorageFull.into());
             }

@@ -47,6 +47,11 @@ impl<'a> BlockEntry<'a> {
         out.extend_from_slice(self.rest);
     }
 
+    /// It reads no more of the body than that.
+    pub(in crate::disk) fn is_irreplaceable(body: &[u8]) -> bool {
+        body.first().is_some_and(|head| head & 1 != 0)
+    }
+
     #[inline]
     pub(in crate::disk) fn read(body: &'a [u8]) -> Decoded<Self> {
         let mut input = Cursor(body);

@@ -9,7 +9,7 @@ use crossbeam_utils::CachePadded;
 use crate::column::cursor::Put;
 use crate::disk::format::Seal;
 use crate::disk::os::{DiskFile, Io, IoFailure, PAGE, process_id};
-use crate::disk::space::{Allocator, Extent};
+use crate::disk::space::{Allocator, Extent, Reach};
 use crate::memory::Budget;
 
 use super::entry::{EntryType, LONGEST_BODY, slot_len};
@@ -111,7 +111,7 @@ impl IndexFile {
             if slots.is_shut || body_len > LONGEST_BODY || self.process != process_id() {
                 return Ok(None);
             }
-            slots.allocate(&self.shared.file, slot_len(&self.shared.seal, body_len))
+            slots.allocate(&self.shared.file, slot_len(&self.shared.seal, body_len), Reach::FreeRoom)
         };
         // A slot is free only once its wipe has been written.
         let slot = allocate()?.map_or_else(|| self.commit().and_then(|()| allocate()), |slot| Ok(Some(slot)))?;

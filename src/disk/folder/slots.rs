@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::disk::os::{DiskFile, IoFailure, PAGE};
-use crate::disk::space::{Allocator, Extent, Holes};
+use crate::disk::os::{DiskFile, IoFailure, PAGE, file_size_limit};
+use crate::disk::space::{Allocator, Extent, Holes, Reach};
 
 /// The index grows by a quarter, up to this much at a time.
 const LARGEST_STEP: u64 = 256 << 10;
@@ -36,12 +36,12 @@ impl Slots {
 
     /// `None` if the quota has no room. New slots are filled with zeros at once, so that a full disk shows here, and
     /// not when an entry is written or wiped.
-    pub(super) fn allocate(&mut self, index: &DiskFile, len: u64) -> Result<Option<Extent>, IoFailure> {
+    pub(super) fn allocate(&mut self, index: &DiskFile, len: u64, reach: Reach) -> Result<Option<Extent>, IoFailure> {
         let slot = match self.holes.best_fit(len) {
             Some(hole) => hole.split_at(len).0,
             None => {
                 let slot = Extent { address: self.len - self.holes.free_before(self.len, len).min(len), len };
-                if slot.end() > self.len && !self.grow(index, slot.end().next_multiple_of(PAGE))? {
+                if slot.end() > self.len && !self.grow(index, slot.end().next_multiple_of(PAGE), reach)? {
                     return Ok(None);
                 }
                 slot
@@ -51,13 +51,19 @@ impl Slots {
         Ok(Some(slot))
     }
 
-    fn grow(&mut self, index: &DiskFile, least: u64) -> Result<bool, IoFailure> {
-        let most = (self.len + (self.len / 4).min(LARGEST_STEP)).min(crate::disk::os::file_size_limit()).max(least);
-        let granted = self
-            .allocator
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .grow_index(PAGE + least..PAGE + most / PAGE * PAGE);
+    /// Gives the quota back the end of the index, once that is free and half of it. If that fails, the room stays free.
+    pub(super) fn trim(&mut self, index: &DiskFile) {
+        let len = (self.len - self.holes.free_before(self.len, u64::MAX)).next_multiple_of(PAGE);
+        if len <= self.len / 2 && index.truncate(len).is_ok() {
+            self.holes.take(Extent::between(len, self.len));
+            self.set_len(len);
+        }
+    }
+
+    fn grow(&mut self, index: &DiskFile, least: u64, reach: Reach) -> Result<bool, IoFailure> {
+        let most = (self.len + (self.len / 4).min(LARGEST_STEP)).max(least).min(file_size_limit()) / PAGE * PAGE;
+        let granted =
+            self.allocator.lock().unwrap_or_else(PoisonError::into_inner).grow_index(PAGE + least..PAGE + most, reach);
         let Some(added) = granted.map(|len| Extent::between(self.len, len - PAGE)) else { return Ok(false) };
         write_zeros(index, added)?;
         self.holes.insert(added);

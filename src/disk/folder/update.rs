@@ -15,7 +15,7 @@ use crossbeam_utils::CachePadded;
 use crate::arena::Loan;
 use crate::disk::format::{Nonces, Seal};
 use crate::disk::os::{DiskFile, Io, IoFailure};
-use crate::disk::space::{Extent, Holes};
+use crate::disk::space::{Extent, Holes, Reach};
 use crate::memory::{Budget, Purpose};
 
 use super::entry::{EntryType, slot_len, write_entry};
@@ -86,7 +86,7 @@ impl Updater {
     pub(super) fn apply(&mut self, shared: &Shared, batch: Batch) -> Result<(), IoFailure> {
         let Batch { mut wipes, mut writes, notes, durability, has_rewrites } = batch;
         wipes.append(&mut self.unwiped);
-        let may_change_charge = !wipes.is_empty() || !notes.is_empty() || self.charge.bytes() > 0;
+        let frees_slots = !wipes.is_empty() || !notes.is_empty();
         if !wipes.is_empty() {
             wipes.sort_unstable();
             wipes = wipes.into_iter().fold(Vec::new(), |mut runs, slot| (slot.append_to(&mut runs), runs).1);
@@ -122,7 +122,10 @@ impl Updater {
         }
         // Notes go last, so that a block which has reached the disk has its entry before it loses its note.
         let noted = self.update_notes(shared, notes);
-        if may_change_charge {
+        if frees_slots {
+            shared.slots().trim(&shared.file);
+        }
+        if frees_slots || self.charge.bytes() > 0 {
             self.pay(shared, 0);
         }
         wiped.and(written).and(noted)
@@ -280,7 +283,9 @@ impl Updater {
         if !self.pay(shared, 1) {
             return Ok(false);
         }
-        let Some(slot) = shared.slots().allocate(&shared.file, slot_len(&shared.seal, body.len()))? else {
+        // Notes must not take the room that their blocks will need.
+        let len = slot_len(&shared.seal, body.len());
+        let Some(slot) = shared.slots().allocate(&shared.file, len, Reach::IndexShare)? else {
             return Ok(false);
         };
         let (start, len) = slot.in_granules();

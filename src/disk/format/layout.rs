@@ -132,7 +132,7 @@ impl<'a> Layout<'a> {
 
     /// The chunk or index page that holds item `position`.
     pub(in crate::disk) fn entry_at(self, position: u64) -> Option<Frame> {
-        self.frames.skip_while(|frame| frame.end <= position).next()
+        self.frames.starting_after(|frame| frame.end <= position).next()
     }
 
     pub(in crate::disk) fn extents(self) -> impl Iterator<Item = Extent> + Clone + use<'a> {
@@ -141,7 +141,7 @@ impl<'a> Layout<'a> {
 
     /// Where the stream lies from `offset` on. Unlike other extents, the first need not start at a granule.
     pub(in crate::disk) fn extents_from(self, offset: u64) -> impl Iterator<Item = Extent> + use<'a> {
-        let rest = self.extents.skip_while(move |placed| placed.end() <= offset);
+        let rest = self.extents.starting_after(move |placed| placed.end() <= offset);
         rest.map(move |placed| placed.extent.split_at(offset.saturating_sub(placed.start)).1)
     }
 }

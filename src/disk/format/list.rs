@@ -76,7 +76,7 @@ impl<'a, T: Item> List<'a, T> {
 
     /// The items from the first that is not `before` on.
     #[inline]
-    pub(super) fn skip_while<F: Fn(&T) -> bool>(self, before: F) -> impl Iterator<Item = T> + use<'a, T, F> {
+    pub(super) fn starting_after<F: Fn(&T) -> bool>(self, before: F) -> impl Iterator<Item = T> + use<'a, T, F> {
         let is_before =
             |&start: &[u8; 4]| self.iter_from(u32::from_le_bytes(start)).next().is_some_and(|item| before(&item));
         self.iter_after(&self.starts[..self.starts.partition_point(is_before)]).skip_while(before)
@@ -123,7 +123,7 @@ mod tests {
             assert_eq!(list.last(), numbers.last().copied());
             for least in (0..count * count + 2).step_by(7) {
                 let expected = numbers.iter().copied().find(|&number| number >= least);
-                assert_eq!(list.skip_while(|&number| number < least).next(), expected);
+                assert_eq!(list.starting_after(|&number| number < least).next(), expected);
             }
         }
     }

@@ -62,7 +62,10 @@ pub(super) fn read_direct(file: &File, bytes: &mut [u8], offset: u64) -> io::Res
             ..0 if io::Error::last_os_error().kind() == io::ErrorKind::Interrupted => {}
             ..0 => return Err(io::Error::last_os_error()),
             // Only the file's last page can be read in part.
-            count if done + (count as usize) < skipped + len && (count == 0 || count as usize % ALIGNMENT > 0) => {
+            count
+                if done + (count as usize) < skipped + len
+                    && (count == 0 || !(count as usize).is_multiple_of(ALIGNMENT)) =>
+            {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
             count => {

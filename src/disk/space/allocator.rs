@@ -47,6 +47,15 @@ pub(in crate::disk) struct Request {
     pub(in crate::disk) accepts_short_extents: bool,
 }
 
+/// How much of the quota the index may grow to take.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::disk) enum Reach {
+    /// What is set aside for it.
+    IndexShare,
+    /// All that the regions have not taken.
+    FreeRoom,
+}
+
 #[derive(Debug, PartialEq)]
 pub(in crate::disk) enum Shortage {
     /// This many bytes must be freed first.
@@ -212,8 +221,9 @@ impl Allocator {
     }
 
     /// Lets the index be from `lens.start` to `lens.end` long, header included, and returns the most that fits.
-    pub(in crate::disk) fn grow_index(&mut self, lens: Range<u64>) -> Option<u64> {
-        let len = lens.end.min(self.quota.limit.saturating_sub(self.total_len) / PAGE * PAGE);
+    pub(in crate::disk) fn grow_index(&mut self, lens: Range<u64>, reach: Reach) -> Option<u64> {
+        let share = if reach == Reach::IndexShare { self.quota.index_share } else { u64::MAX };
+        let len = lens.end.min(share).min(self.quota.limit.saturating_sub(self.total_len) / PAGE * PAGE);
         (len >= lens.start).then(|| self.set_index_len(len)).map(|()| len)
     }
 

@@ -5,7 +5,7 @@ mod extent;
 mod holes;
 mod quota;
 
-pub(super) use allocator::{Allocator, Request, Shortage};
+pub(super) use allocator::{Allocator, Reach, Request, Shortage};
 pub(crate) use extent::Extent;
 pub(super) use extent::{GRANULE, REGIONS};
 pub(super) use holes::Holes;

@@ -28,10 +28,15 @@ const USUAL_LOAD: usize = 80;
 const NEW_LOAD: usize = 60;
 /// With no room to grow, it may fill this far before a put must evict for it.
 const HIGHEST_LOAD: usize = 92;
+const TIGHT_LOAD: usize = 90;
 const LOWEST_LOAD: usize = 25;
 /// Once `AUTO` drops blocks, this many are remembered for each that is stored.
 const GHOSTS_PER_BLOCK: usize = 2;
 const REHASH_BATCH: usize = 64;
+
+fn buckets_for(records: usize, load: usize) -> usize {
+    (100 * records).div_ceil(load * SLOTS_PER_BUCKET)
+}
 
 pub(super) struct Index {
     /// Apart from the locks, so that writers do not take these cache lines from readers.
@@ -182,8 +187,8 @@ impl Index {
 
     /// Sizes the tables of an empty index for this many records, if there is room.
     pub(super) fn make_room_for(&self, records: usize) {
-        self.partitions()
-            .for_each(|mut partition| _ = partition.resize_for(records / self.partitions.len(), Purpose::Cache));
+        let buckets = buckets_for(records / self.partitions.len(), NEW_LOAD);
+        self.partitions().for_each(|mut partition| _ = partition.resize_to(buckets, Purpose::Cache));
     }
 
     /// Locks each partition in turn.
@@ -330,12 +335,20 @@ impl Partition<'_> {
     }
 
     fn resize(&mut self, purpose: Purpose) -> Result<(), Shortfall> {
-        self.resize_for(self.entries.len + 1, purpose)
+        self.resize_to(buckets_for(self.entries.len + 1, NEW_LOAD), purpose)
+    }
+
+    /// Makes the table nearly as full as it may be, with room for one more record.
+    pub(super) fn tighten(&mut self) {
+        let buckets = buckets_for(self.entries.len + 1, TIGHT_LOAD).max(SMALLEST_TABLE);
+        if buckets < self.table().bucket_count() || self.is_fuller_than(HIGHEST_LOAD) {
+            let _ = self.resize_to(buckets, Purpose::Exchange);
+        }
     }
 
     #[cold]
-    fn resize_for(&mut self, records: usize, purpose: Purpose) -> Result<(), Shortfall> {
-        let new = match (100 * records).div_ceil(NEW_LOAD * SLOTS_PER_BUCKET) {
+    fn resize_to(&mut self, buckets: usize, purpose: Purpose) -> Result<(), Shortfall> {
+        let new = match buckets {
             ..=SMALLEST_TABLE => Table::smallest(),
             buckets => Table::in_buffer(self.index.budget.buffer(purpose, Table::bytes_for(buckets))?),
         };

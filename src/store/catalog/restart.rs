@@ -28,6 +28,15 @@ impl Catalog {
         self.free_retired_tables();
     }
 
+    /// Takes from the index the room that it keeps for growing.
+    pub(crate) fn tighten_index(&self) {
+        for mut partition in self.0.index.partitions() {
+            partition.tighten();
+            drop(partition);
+            self.free_retired_tables();
+        }
+    }
+
     /// Asks for the cache lines that restoring this block will change.
     #[inline]
     pub(crate) fn prefetch(&self, key: &Key<'_>) {

@@ -6,6 +6,7 @@ mod allocate;
 mod compress;
 mod describe;
 mod evictor;
+mod losses;
 mod pack;
 mod record;
 mod resize;

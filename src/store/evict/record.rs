@@ -26,12 +26,14 @@ impl Storage {
     /// Makes sure that no older version of a block that is being filled comes back after a restart.
     #[inline]
     pub(crate) fn record_absence(&self, key: &Key<'_>) -> Result<(), Error> {
+        self.forget_loss(key.id);
         self.record_removals(Some(key.short_hash()));
         if self.catalog.is_closed() { Err(Error::Closed) } else { Ok(()) }
     }
 
     pub(crate) fn remove(&self, id: &BlockId) -> bool {
         let was_stored = self.catalog.remove(id);
+        self.forget_loss(id);
         self.record_removals(Some(self.catalog.key(id).short_hash()));
         was_stored
     }
@@ -39,6 +41,7 @@ impl Storage {
     pub(crate) fn remove_dataset(&self, dataset: &DatasetId) -> Removed {
         self.streaming_room.lock().take_if(|(own, _)| own.as_ref() == Some(dataset));
         let removed = self.catalog.remove_dataset(dataset);
+        self.forget_losses_in(dataset);
         self.record_removals(None);
         removed
     }

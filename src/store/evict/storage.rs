@@ -1,7 +1,8 @@
 //! The parts of a store that writers, readers and eviction work with. They keep these alive, and not the store's
 //! producers or checkpoints.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 
 use crate::codec::KindId;
@@ -26,6 +27,9 @@ pub(crate) struct Storage {
     pub(crate) writers: Arc<OpenWriters>,
     /// The kinds of item that have an entry in the index. Each entry lives for as long as a block names it.
     pub(super) kind_entries: Lock<HashMap<KindId, Weak<KindEntry>>>,
+    /// The irreplaceable blocks that were lost in a restart, and have not been put or removed since.
+    pub(super) lost_ids: Lock<BTreeSet<BlockId>>,
+    pub(super) has_lost_ids: AtomicBool,
     pub(crate) last_disk_failure: Lock<Option<Error>>,
     /// The dataset that last had to evict its own blocks to read a large item, and the room that this took.
     pub(super) streaming_room: Lock<Option<(Option<DatasetId>, usize)>>,
@@ -47,6 +51,8 @@ impl Storage {
             settings,
             writers: Arc::default(),
             kind_entries: Lock::default(),
+            lost_ids: Lock::default(),
+            has_lost_ids: AtomicBool::new(false),
             last_disk_failure: Lock::default(),
             streaming_room: Lock::default(),
             evictions_under_way: Lock::default(),

@@ -15,7 +15,8 @@ pub struct Recovery {
     /// How many blocks came back.
     pub restored_blocks: usize,
     /// The irreplaceable blocks at levels with disk that did not come back, in order: they were only in memory, their
-    /// bytes are missing, or they cannot be shown to be current.
+    /// bytes are missing, or they cannot be shown to be current. Later stores report each again, until its id is put or
+    /// removed.
     pub lost_irreplaceable: Vec<BlockId>,
     /// How many recomputable blocks were on disk and did not come back, for such reasons or for lack of room.
     pub lost_recomputable: usize,

@@ -43,12 +43,14 @@ fn explain(error: OpenError, folder: &Path) -> Error {
 
 fn restore(storage: &Storage, mut reopening: Reopening) -> Result<Recovery, OpenError> {
     let mut restorer = Restorer::new(storage);
-    storage.catalog.expect_blocks(reopening.expected_blocks());
-    reopening.kinds(|entry, description| {
+    let counts = reopening.kinds(|entry, description| {
         restorer.kinds.extend(Kind::restored(description).map(|kind| (entry.serial, (kind, Arc::new(entry)))));
     })?;
+    storage.catalog.expect_blocks(counts.blocks);
+    restorer.irreplaceable_entries = counts.irreplaceable;
     reopening.blocks(|left| restorer.take(left))?;
     let recovery = restorer.finish(&reopening);
+    storage.remember_losses(&recovery.lost_irreplaceable);
     reopening.finish().map(|()| recovery).map_err(IoFailure::into)
 }
 
@@ -71,6 +73,8 @@ struct Restorer<'a> {
     /// How many entries of each origin there were, irreplaceable ones that were not taken aside.
     recomputable: usize,
     irreplaceable: usize,
+    /// How many the index has in all.
+    irreplaceable_entries: u64,
     last_serial: u64,
     prepaid: Loan,
     has_unreadable_entry: bool,
@@ -85,6 +89,7 @@ impl<'a> Restorer<'a> {
             missed: BTreeSet::new(),
             recomputable: 0,
             irreplaceable: 0,
+            irreplaceable_entries: 0,
             last_serial: 0,
             prepaid: Loan::default(),
             has_unreadable_entry: false,
@@ -120,15 +125,22 @@ impl<'a> Restorer<'a> {
         };
         let (key, layout) = (catalog.key(id), entry.layout);
         catalog.prefetch(&key);
-        let description = Description::new(layout, recorded.facts, Some(slot), key.tail());
-        let bytes = description.view().heap_bytes();
-        let restored = pay(storage, &mut self.prepaid, bytes).and_then(|charge| {
+        let origin = if entry.is_irreplaceable { Origin::Irreplaceable } else { Origin::Recomputable };
+        let mut restore = || {
+            let description = Description::new(layout, recorded.facts, Some(slot), key.tail());
+            let charge = pay(storage, &mut self.prepaid, description.view().heap_bytes())?;
             let file = &mut Some(NewFile { description, charge, file: None, write_time: Duration::ZERO, entry: None });
-            let origin = if entry.is_irreplaceable { Origin::Irreplaceable } else { Origin::Recomputable };
             let (kind, level, value) = (kind.clone(), recorded.level, NewValue::File(file));
             let copy = &mut NewCopy { kind, level, origin, value, joins_window: false, wants_pin: false };
             storage.with_room(Rule::ANY, || catalog.restore(&key, copy, (kind_entry, layout.serial)))
-        });
+        };
+        let mut restored = restore();
+        // The last store may have filled a budget like this one to the brim, with a fuller index than ours has grown to.
+        if restored.is_err() && entry.is_irreplaceable {
+            catalog.tighten_index();
+            let _reserve = storage.budget.open_reserve();
+            restored = restore();
+        }
         self.last_serial = self.last_serial.max(layout.serial);
         match restored {
             Ok(true) => return Ok(true),
@@ -141,9 +153,10 @@ impl<'a> Restorer<'a> {
                 self.ambiguous.insert(id.clone());
             }
             Err(_) if entry.is_irreplaceable => {
-                let budget = storage.budget.limit();
+                let (count, budget) = (self.irreplaceable_entries, storage.budget.limit());
                 return Err(OpenError::Unusable(format!(
-                    "it has more irreplaceable blocks than a memory budget of {budget} bytes can keep track of"
+                    "a memory budget of {budget} bytes cannot keep track of its {count} irreplaceable blocks, which take \
+                     about 128 bytes each, and more for long keys or many chunks"
                 )));
             }
             Err(_) => {}

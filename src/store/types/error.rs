@@ -101,7 +101,7 @@ pub enum Error {
     RecomputeDiffers { dataset: String, partition: u32, difference: String },
     /// A partition of a non-repeatable dataset is needed again, and is not stored.
     #[error(
-        "partition {partition} of {dataset} is not stored, and the dataset is declared non-repeatable; persist or checkpoint it before its first use"
+        "partition {partition} of {dataset} is not stored, and the dataset is declared non-repeatable; persist or checkpoint it before its first use, or if a restart lost it, give the dataset a new version"
     )]
     NotRecomputable { dataset: String, partition: u32 },
     /// An action cannot wait for blocks to go, since it may itself hold them.

@@ -87,15 +87,15 @@ pub struct Stats {
     pub evictions: u64,
     /// Blocks that `AUTO` compressed to make room.
     pub compressions: u64,
-    /// Files written for blocks that left memory or did not fit in it.
+    /// Blocks written to disk because they left memory or did not fit in it.
     pub spills: u64,
     /// Blocks brought back from disk to memory.
     pub promotions: u64,
-    /// Files deleted to make room.
+    /// Copies on disk that were evicted to make room.
     pub disk_evictions: u64,
-    /// Reads that found a file missing or changed.
+    /// Reads that found a block's bytes on disk missing or changed.
     pub damaged_reads: u64,
-    /// Files that could not be written, because of the quota or an I/O error.
+    /// Writes to disk that failed, because of the quota or an I/O error.
     pub disk_failures: u64,
     /// The latest of those.
     pub last_disk_failure: Option<Error>,

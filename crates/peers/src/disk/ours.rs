@@ -15,7 +15,7 @@ impl Ours {
     }
 
     pub fn put(&self, key: u64, value: &[u8]) -> Result<()> {
-        Ok(drop(self.0.blocks(Bytes).put(id(key), StorageLevel::DISK_ONLY, Origin::Recomputable, [value])?))
+        Ok(self.0.blocks(Bytes).put(id(key), StorageLevel::DISK_ONLY, Origin::Recomputable, [value]).map(drop)?)
     }
 
     /// Whether the key is stored, with a value that passes the check.
