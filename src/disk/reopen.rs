@@ -8,7 +8,8 @@ use crate::column::cursor::Cursor;
 use crate::memory::Budget;
 
 use super::folder::{
-    BlockEntry, EntryType, FIRST_SLOT, Header, IndexFile, KindEntry, OpenError, Scanned, State, boot_of, scan,
+    BlockEntry, EntryType, FIRST_SLOT, FoundSlots, Header, IndexFile, KindEntry, OpenError, Scanned, State, boot_of,
+    scan,
 };
 use super::os::{Access, DiskFile, Io, IoFailure};
 use super::regions::Home;
@@ -34,9 +35,7 @@ pub(crate) struct Reopening {
     region_lens: Vec<u64>,
     /// The slots of the kinds that were adopted.
     kinds: Vec<Extent>,
-    free: Vec<Extent>,
-    dead: Vec<Extent>,
-    end: u64,
+    slots: FoundSlots,
 }
 
 /// How many blocks have entries.
@@ -52,7 +51,7 @@ pub(crate) enum Left<'a> {
     Block(BlockEntry<'a>, Extent),
     /// A block whose bytes are missing, or that may have been removed.
     Lost(BlockEntry<'a>),
-    /// The id of an irreplaceable block that was only in memory.
+    /// The id of an irreplaceable block that was only in memory, or that an earlier opening found lost.
     Note(&'a [u8]),
 }
 
@@ -90,9 +89,7 @@ impl Reopening {
             has_irreplaceable: false,
             region_lens,
             kinds: Vec::new(),
-            free: Vec::new(),
-            dead: Vec::new(),
-            end: FIRST_SLOT,
+            slots: FoundSlots { end: FIRST_SLOT, ..FoundSlots::default() },
         })
     }
 
@@ -124,7 +121,8 @@ impl Reopening {
         Ok(counts)
     }
 
-    /// Gives `visit` each block and note. It says whether the store took a [`Left::Block`].
+    /// Gives `visit` each block and note. It says whether the store took a [`Left::Block`] or
+    /// a [`Left::Note`].
     pub(crate) fn blocks<E: From<IoFailure>>(
         &mut self,
         mut visit: impl FnMut(Left<'_>) -> Result<bool, E>,
@@ -147,11 +145,13 @@ impl Reopening {
             })?;
         }
         scan::<E>(index.file(), |slot, scanned| {
-            Extent::between(self.end, slot.address).append_to(&mut self.free);
-            self.end = slot.end();
+            Extent::between(self.slots.end, slot.address).append_to(&mut self.slots.free);
+            self.slots.end = slot.end();
             let is_live = match scanned {
                 Scanned::Entry(EntryType::Kind, _) => kinds.binary_search(&slot).is_ok(),
-                Scanned::Entry(EntryType::Note, id) => visit(Left::Note(id)).map(|_| false)?,
+                Scanned::Entry(EntryType::Note, id) => {
+                    visit(Left::Note(id))? && self.slots.keep_note(self.disk.seal.checksum(id), slot)
+                }
                 Scanned::Entry(EntryType::Block, body) if let Ok(entry) = BlockEntry::read(body) => {
                     seen += 1;
                     if goes_first(entry) {
@@ -166,7 +166,7 @@ impl Reopening {
                 }
             };
             if !is_live {
-                slot.append_to(&mut self.dead);
+                slot.append_to(&mut self.slots.dead);
             }
             Ok(())
         })?;
@@ -176,7 +176,7 @@ impl Reopening {
 
     /// Wipes the entries of all that was not taken, and lets the folder be changed.
     pub(crate) fn finish(self) -> Result<(), IoFailure> {
-        self.index.start((self.free, self.dead, self.end), (self.state, self.boot), self.syncs_a_second)?;
+        self.index.start(self.slots, (self.state, self.boot), self.syncs_a_second)?;
         // A crash while an earlier store was making the folder fit its quota may have left this.
         let _ = self.io.remove(&self.index.file().0.path().with_added_extension("new"));
         self.disk.may_trim.store(true, Relaxed);

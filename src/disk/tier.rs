@@ -119,9 +119,14 @@ impl Disk {
     pub(crate) fn free_recorded(self: &Arc<Self>) {
         let Some(index) = self.index.as_ref().filter(|index| index.has_removed_irreplaceable()) else { return };
         let mut held_back = self.held_back.lock().unwrap_or_else(PoisonError::into_inner);
-        let freed: Vec<_> = held_back.extract_if(.., |(change, ..)| index.has_committed(*change)).collect();
+        // They are freed under this lock, so that a caller who finds its own gone can count on their room.
+        let freed = held_back.extract_if(.., |(change, ..)| index.has_committed(*change));
+        let wants_trim =
+            freed.fold(false, |wants, (_, extents, charge)| self.release(extents.into_iter(), charge) || wants);
         drop(held_back);
-        freed.into_iter().for_each(|(_, extents, charge)| self.free_extents(extents.into_iter(), charge));
+        if wants_trim {
+            self.start_trim();
+        }
     }
 
     /// From now on, freeing a block makes no system call on the thread that frees it, which may be a runtime's.
@@ -188,13 +193,20 @@ impl Disk {
     }
 
     pub(super) fn free_extents(self: &Arc<Self>, extents: impl Iterator<Item = Extent>, charge: Loan) {
+        if self.release(extents, charge) {
+            self.start_trim();
+        }
+    }
+
+    /// It says whether to trim.
+    fn release(&self, extents: impl Iterator<Item = Extent>, charge: Loan) -> bool {
         let mut allocator = self.allocator();
         extents.for_each(|extent| allocator.free(extent));
         allocator.pay_for_holes(charge);
-        if !(self.may_trim.load(Relaxed) && allocator.wants_trim()) {
-            return;
-        }
-        drop(allocator);
+        self.may_trim.load(Relaxed) && allocator.wants_trim()
+    }
+
+    fn start_trim(self: &Arc<Self>) {
         if self.trims_in_background.load(Relaxed) {
             let disk = Arc::downgrade(self);
             blocking::unblock(move || disk.upgrade().into_iter().for_each(|disk| disk.trim())).detach();

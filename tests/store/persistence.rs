@@ -444,6 +444,39 @@ fn a_loss_is_reported_until_its_id_is_put_or_removed() {
 }
 
 #[test]
+fn a_kill_at_any_call_while_opening_hides_no_loss() {
+    let (folder, images) = (Folder::with_blocks(3), Arc::new(std::sync::Mutex::new(Vec::new())));
+    put(&folder.open(), 4, StorageLevel::OFF_HEAP);
+    folder.edit("region", |bytes| bytes.truncate(45_000));
+    let (path, seen) = (folder.0.path().to_owned(), Arc::clone(&images));
+    let watched = folder.builder().on_machine(None, move |_, _| {
+        seen.lock().unwrap().push(Image::of(&path));
+        Ok(())
+    });
+    drop(watched.build().unwrap());
+    for image in images.lock().unwrap().iter() {
+        image.write_to(folder.0.path());
+        assert_eq!(folder.open().recovery().unwrap().lost_irreplaceable, [id(2), id(4)]);
+    }
+}
+
+#[test]
+fn a_failed_sync_after_a_burst_of_removals_invalidates_the_folder() {
+    let (folder, is_failing) = (Folder::with_blocks(4), Arc::new(AtomicBool::new(false)));
+    let switch = Arc::clone(&is_failing);
+    let builder = folder.builder().syncs_a_second(0).on_machine(Some("boot".into()), move |call, _| {
+        if call == "sync" && switch.swap(false, SeqCst) { Err(io::Error::from_raw_os_error(libc::EIO)) } else { Ok(()) }
+    });
+    let store = builder.build().unwrap();
+    assert!(store.remove(&id(1)) && store.remove(&id(3)));
+    is_failing.store(true, SeqCst);
+    // The first change a second after the burst syncs it.
+    std::thread::sleep(Duration::from_millis(1100));
+    put(&store, 5, ON_DISK);
+    assert!(store.close().unwrap_err().to_string().contains("a removal could not be recorded"));
+}
+
+#[test]
 fn a_folder_opens_under_the_budget_that_its_irreplaceable_blocks_filled() {
     for (budget, level) in [(256, StorageLevel::AUTO), (1024, StorageLevel::AUTO), (2048, ON_DISK), (4500, ON_DISK)] {
         let folder = Folder::new();

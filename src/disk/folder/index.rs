@@ -40,6 +40,25 @@ pub(crate) struct IndexFile {
     process: u32,
 }
 
+/// What opening found in the slots that hold no block or kind that the store has taken.
+#[derive(Default)]
+pub(in crate::disk) struct FoundSlots {
+    pub(in crate::disk) free: Vec<Extent>,
+    /// They are to be wiped.
+    pub(in crate::disk) dead: Vec<Extent>,
+    /// By the hashes of their ids.
+    pub(in crate::disk) notes: foldhash::HashMap<u64, Extent>,
+    /// Where the last slot that is not free ends.
+    pub(in crate::disk) end: u64,
+}
+
+impl FoundSlots {
+    /// Keeps a note, and says whether it did. It keeps one for each id, and none that lies too far in to be named.
+    pub(in crate::disk) fn keep_note(&mut self, hash: u64, slot: Extent) -> bool {
+        u32::try_from(slot.in_granules().0).is_ok() && *self.notes.entry(hash).or_insert(slot) == slot
+    }
+}
+
 /// Room for an entry. It is free again if it is dropped.
 pub(crate) struct FreshSlot {
     index: Option<Arc<IndexFile>>,
@@ -226,11 +245,10 @@ impl IndexFile {
         *blocks = blocks.wrapping_add_signed(change);
     }
 
-    /// Lets the index be changed. `free` are its free slots, and `dead` those that are to be wiped. The slots that are in
-    /// use end at `end`.
+    /// Lets the index be changed.
     pub(in crate::disk) fn start(
         &self,
-        (free, dead, end): (Vec<Extent>, Vec<Extent>, u64),
+        FoundSlots { free, dead, notes, end }: FoundSlots,
         (before, boot): (State, u64),
         syncs_a_second: u32,
     ) -> Result<(), IoFailure> {
@@ -238,17 +256,26 @@ impl IndexFile {
         let old_len = file.len()?;
         file.truncate(len)?;
         write_zeros(file, Extent::between(old_len.min(len), len))?;
+        let mut slots = self.shared.slots();
+        free.into_iter().chain([Extent::between(end, len)]).for_each(|slot| _ = slots.holes.insert(slot));
+        slots.set_len(len);
+        drop(slots);
+        let (mut updater, changes) =
+            (Updater::new(before, syncs_a_second), std::mem::take(&mut self.queue().batch.notes));
+        // A lost block has its note before it loses its entry.
+        let has_new_notes = changes.iter().any(|(hash, body)| body.is_some() && !notes.contains_key(hash));
+        updater.restore_notes(&self.shared, notes, changes)?;
+        if has_new_notes {
+            file.sync()?;
+        }
         dead.iter().try_for_each(|&slot| write_zeros(file, slot))?;
         // The dead must be gone for good before the state stops saying that they are not to be believed.
         if !before.is_closed || !dead.is_empty() {
             file.sync()?;
         }
-        let mut slots = self.shared.slots();
-        free.into_iter().chain(dead).chain([Extent::between(end, len)]).for_each(|slot| _ = slots.holes.insert(slot));
-        slots.set_len(len);
-        drop(slots);
-        let mut updater = Updater::new(before, syncs_a_second);
-        updater.write_state(&self.shared, State { boot, ..State::default() })?;
+        dead.into_iter().for_each(|slot| _ = self.shared.slots().holes.insert(slot));
+        let is_incomplete = updater.state.is_incomplete;
+        updater.write_state(&self.shared, State { boot, is_incomplete, ..State::default() })?;
         *self.updater() = Some(updater);
         self.commit()
     }

@@ -16,6 +16,7 @@ pub(crate) use entry::BlockEntry;
 pub(super) use entry::{EntryType, Scanned, scan, slot_len, write_entry};
 pub(super) use header::Header;
 pub(crate) use header::OpenError;
+pub(super) use index::FoundSlots;
 pub(crate) use index::{FreshSlot, IndexFile, KindEntry};
 pub(crate) use queue::Removal;
 pub(super) use state::{FIRST_SLOT, State, boot_of};

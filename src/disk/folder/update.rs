@@ -55,6 +55,8 @@ pub(super) struct Updater {
     unwritten: BTreeMap<Extent, (EntryType, Vec<u8>)>,
     unwiped: Vec<Extent>,
     outdated_notes: foldhash::HashSet<u64>,
+    /// Some blocks that opening found lost have no note, which closing does not mend.
+    has_unnamed_losses: bool,
     syncs_a_second: u32,
     /// The start of the current second, and the removals that have been synced in it.
     second: (Instant, u32),
@@ -74,12 +76,29 @@ impl Updater {
             unwritten: BTreeMap::new(),
             unwiped: Vec::new(),
             outdated_notes: Default::default(),
+            has_unnamed_losses: false,
             syncs_a_second,
             second: (Instant::now(), 0),
             last_unsynced_removal: Instant::now(),
             nonces: Nonces::default(),
             charge: Loan::default(),
         }
+    }
+
+    /// Takes over the notes that an earlier process wrote, by their hashes, and makes `changes` to them.
+    pub(super) fn restore_notes(
+        &mut self,
+        shared: &Shared,
+        found: impl IntoIterator<Item = (u64, Extent)>,
+        changes: Vec<(u64, Option<Vec<u8>>)>,
+    ) -> Result<(), IoFailure> {
+        let in_granules = |(start, len): (u64, u64)| (start as u32, len as u32);
+        self.notes.extend(found.into_iter().map(|(hash, slot)| (hash, in_granules(slot.in_granules()))));
+        self.state.is_incomplete = false;
+        self.update_notes(shared, changes)?;
+        self.has_unnamed_losses = self.state.is_incomplete;
+        self.pay(shared, 0);
+        Ok(())
     }
 
     /// If a removal cannot be recorded, the folder is invalid from then on. What else fails is tried again later.
@@ -100,12 +119,14 @@ impl Updater {
         }
         // A rewritten entry that is wiped in this batch still says on disk that its block is irreplaceable.
         let durability = if has_rewrites { Durability::Synced } else { durability };
+        // A sync that fails may leave earlier removals unwritten for good, though the next sync succeeds.
+        let has_removals = durability > Durability::Written || self.state.has_unsynced_removals;
         let wiped = if self.state.is_invalid { Ok(()) } else { self.wipe(shared, &wipes, durability) };
         let mut written = self.write_all(shared, writes);
         if has_rewrites {
             written = written.and_then(|()| self.sync(shared));
         }
-        let is_unrecorded = wiped.is_err() && durability > Durability::Written || has_rewrites && written.is_err();
+        let is_unrecorded = wiped.is_err() && has_removals || has_rewrites && written.is_err();
         if wiped.is_err() && !is_unrecorded {
             self.unwiped = wipes;
         } else {
@@ -147,7 +168,8 @@ impl Updater {
         sync_regions()?;
         shared.io.sync_directory(path.parent().unwrap_or(path))?;
         shared.file.sync()?;
-        self.write_state(shared, State { is_closed: true, boot: self.state.boot, blocks, ..State::default() })?;
+        let (boot, is_incomplete) = (self.state.boot, self.has_unnamed_losses);
+        self.write_state(shared, State { is_closed: true, is_incomplete, boot, blocks, ..State::default() })?;
         shared.file.sync()
     }
 
@@ -261,6 +283,9 @@ impl Updater {
                 continue;
             }
             self.outdated_notes.remove(&hash);
+            if body.is_some() && self.notes.contains_key(&hash) {
+                continue;
+            }
             if let Some((start, len)) = self.notes.remove(&hash) {
                 let slot = Extent::of_granules(start.into(), len.into());
                 outcome = outcome.and(write_zeros(&shared.file, slot));

@@ -97,11 +97,11 @@ impl Allocator {
         let wanted = needed + request.extra.min((free - needed) / 64) / GRANULE * GRANULE;
         let in_place = extents.last().and_then(|last| self.at(last.end(), needed..wanted));
         let in_hole = || {
-            let hole = self.holes.best_fit(wanted).or_else(|| self.holes.longest().filter(|hole| hole.len >= needed));
             // The rest of a region's last page is for the thread that grows it. Another would go on to grow it too.
-            let is_last_page =
-                |hole: &Extent| hole.len < PAGE && hole.offset() + hole.len == self.len_of(hole.region());
-            hole.filter(|hole| !is_last_page(hole)).map(|hole| hole.split_at(wanted).0)
+            let is_usable = |hole: &Extent| hole.len >= PAGE || hole.offset() + hole.len < self.len_of(hole.region());
+            let hole = self.holes.fitting(wanted).find(is_usable);
+            let hole = hole.or_else(|| self.holes.longest().filter(|hole| hole.len >= needed && is_usable(hole)));
+            hole.map(|hole| hole.split_at(wanted).0)
         };
         let at_end =
             || self.regions_from(request.lane).find_map(|region| self.at(self.tail(region, wanted), needed..wanted));

@@ -53,7 +53,13 @@ impl Holes {
 
     /// The shortest hole of at least `len` bytes, and the lowest of those.
     pub(in crate::disk) fn best_fit(&self, len: u64) -> Option<Extent> {
-        (len <= ZONE).then(|| self.by_len.range(len_key(Extent { address: 0, len })..).next().map(of_len_key))?
+        self.fitting(len).next()
+    }
+
+    /// The holes of at least `len` bytes, shortest first.
+    pub(in crate::disk) fn fitting(&self, len: u64) -> impl Iterator<Item = Extent> {
+        let holes = (len <= ZONE).then(|| self.by_len.range(len_key(Extent { address: 0, len })..));
+        holes.into_iter().flatten().map(of_len_key)
     }
 
     pub(in crate::disk) fn longest(&self) -> Option<Extent> {

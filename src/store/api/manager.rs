@@ -224,7 +224,8 @@ impl BlockManager {
     /// open it. At the quota, the recomputable blocks that were used longest ago make way.
     ///
     /// Afterwards the store has no blocks: reads and puts are [`Error::Closed`], and a removal finds nothing and leaves
-    /// the folder as it is. Fills that are under way are not kept. A store that is dropped without this keeps only the blocks that were already on disk.
+    /// the folder as it is. Fills that are under way are not kept, nor are the versions that they were to replace.
+    /// A store that is dropped without this keeps only the blocks that were already on disk.
     ///
     /// # Errors
     /// A block could not be written, or the folder could not be synced. If the block is irreplaceable, or it is the

@@ -49,9 +49,7 @@ fn needs_note(class: &Class) -> bool {
 
 fn set_note(index: &IndexFile, copy: CopyView<'_>, is_set: bool) {
     if needs_note(copy.class) {
-        let mut id = Vec::new();
-        copy.id().write(&mut id);
-        index.set_note(id, is_set);
+        index.set_note(copy.id().encoded(), is_set);
     }
 }
 

@@ -9,7 +9,9 @@ use crate::store::types::{BlockId, DatasetId};
 use super::storage::Storage;
 
 impl Storage {
-    pub(crate) fn remember_losses(&self, ids: &[BlockId]) {
+    /// `stored` are the blocks that have notes, and yet came back.
+    pub(crate) fn remember_losses(&self, ids: &[BlockId], stored: &[BlockId]) {
+        stored.iter().for_each(|id| self.set_note(id, false));
         ids.iter().for_each(|id| self.set_note(id, true));
         self.lost_ids.lock().extend(ids.iter().cloned());
         self.has_lost_ids.store(!ids.is_empty(), Release);
@@ -35,8 +37,6 @@ impl Storage {
     }
 
     fn set_note(&self, id: &BlockId, is_set: bool) {
-        let mut encoded = Vec::new();
-        id.write(&mut encoded);
-        self.index_file().expect("only a persistent folder has losses").set_note(encoded, is_set);
+        self.index_file().expect("only a persistent folder has losses").set_note(id.encoded(), is_set);
     }
 }

@@ -26,9 +26,12 @@ impl Storage {
     /// Makes sure that no older version of a block that is being filled comes back after a restart.
     #[inline]
     pub(crate) fn record_absence(&self, key: &Key<'_>) -> Result<(), Error> {
-        self.forget_loss(key.id);
+        let is_closed = self.catalog.is_closed();
+        if !is_closed {
+            self.forget_loss(key.id);
+        }
         self.record_removals(Some(key.short_hash()));
-        if self.catalog.is_closed() { Err(Error::Closed) } else { Ok(()) }
+        if is_closed { Err(Error::Closed) } else { Ok(()) }
     }
 
     pub(crate) fn remove(&self, id: &BlockId) -> bool {

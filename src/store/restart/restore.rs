@@ -50,7 +50,6 @@ fn restore(storage: &Storage, mut reopening: Reopening) -> Result<Recovery, Open
     restorer.irreplaceable_entries = counts.irreplaceable;
     reopening.blocks(|left| restorer.take(left))?;
     let recovery = restorer.finish(&reopening);
-    storage.remember_losses(&recovery.lost_irreplaceable);
     reopening.finish().map(|()| recovery).map_err(IoFailure::into)
 }
 
@@ -101,8 +100,9 @@ impl<'a> Restorer<'a> {
             Left::Block(entry, slot) => (entry, Some(slot)),
             Left::Lost(entry) => (entry, None),
             Left::Note(id) => {
-                self.missed.extend(BlockId::read(&mut Cursor(id)));
-                return Ok(false);
+                // A note is removed by the hash of its id as this release writes it, so no other spelling is kept.
+                let read = BlockId::read(&mut Cursor(id)).ok().filter(|read| read.encoded() == id);
+                return Ok(read.map(|id| self.missed.insert(id)).is_some());
             }
         };
         let Ok(recorded) = Recorded::read(entry) else {
@@ -167,10 +167,13 @@ impl<'a> Restorer<'a> {
     fn finish(self, reopening: &Reopening) -> Recovery {
         let (catalog, restored_blocks) = (&self.storage.catalog, self.storage.stats().blocks);
         catalog.start_clock_after(self.last_serial);
+        let (lost_irreplaceable, stored): (Vec<_>, _) =
+            self.missed.into_iter().partition(|id| catalog.status(id).is_none());
+        self.storage.remember_losses(&lost_irreplaceable, &stored);
         Recovery {
             was_closed: reopening.was_closed(),
             restored_blocks,
-            lost_irreplaceable: self.missed.into_iter().filter(|id| catalog.status(id).is_none()).collect(),
+            lost_irreplaceable,
             lost_recomputable: reopening.dropped_blocks + self.recomputable + self.irreplaceable - restored_blocks,
             is_index_incomplete: reopening.is_index_incomplete || self.has_unreadable_entry,
         }

@@ -198,6 +198,12 @@ impl BlockId {
         out[first] |= member_kind;
     }
 
+    pub(crate) fn encoded(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.write(&mut bytes);
+        bytes
+    }
+
     #[inline]
     pub(crate) fn read(input: &mut Cursor<'_>) -> Decoded<Self> {
         let name = |input: &mut Cursor<'_>| {
