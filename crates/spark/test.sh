@@ -12,14 +12,15 @@ trap 'rm -rf "$folder"' EXIT
 quick='-XX:TieredStopAtLevel=1 -XX:+UseSerialGC'
 
 check() {
-    local master=$1 serializer=$2 compression=$3 seed=$4
-    echo "== $master, $serializer, compression $compression"
+    local master=$1 serializer=$2 compression=$3 seed=$4 encrypts=${5:-false}
+    echo "== $master, $serializer, compression $compression, encryption $encrypts"
     submit Checks --master "$master" --driver-java-options "$quick" --conf spark.executor.extraJavaOptions="$quick" \
         --conf spark.sql.cache.serializer=offheap.spark.OffheapSerializer \
         --conf spark.sql.cache.offheap.budget=4m \
         --conf spark.sql.cache.offheap.directory="$folder" \
         --conf spark.sql.cache.offheap.compression="$compression" \
         --conf spark.serializer="org.apache.spark.serializer.$serializer" \
+        --conf spark.io.encryption.enabled="$encrypts" \
         --conf spark.local.dir="$folder" --conf spark.log.level=WARN \
         --conf spark.memory.offHeap.enabled=true --conf spark.memory.offHeap.size=256m \
         -- "$folder" "$seed" 2>"$out/test.log" || { tail -n 100 "$out/test.log" && false; }
@@ -28,4 +29,4 @@ check() {
 check 'local[2]' JavaSerializer none 100
 check 'local[2]' KryoSerializer zstd 200
 check 'local-cluster[2,1,1024]' JavaSerializer lz4 300
-check 'local-cluster[2,1,1024]' KryoSerializer none 400
+check 'local-cluster[2,1,1024]' KryoSerializer none 400 true

@@ -18,12 +18,12 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub(crate) fn open(budget: usize, directory: &str, quota: u64, compression: &str) -> Result<Self> {
+    pub(crate) fn open(budget: usize, directory: &str, quota: u64, compression: &str, encrypts: bool) -> Result<Self> {
         let mut known = [Compression::None, Compression::Lz4, Compression::Zstd].into_iter();
         let chosen = known.find(|known| known.to_string().eq_ignore_ascii_case(compression));
         let chosen = chosen.ok_or_else(|| Error::Compression(compression.to_owned()))?;
-        let manager =
-            BlockManager::builder().memory(budget).disk(directory, quota).memory_compression(chosen).build()?;
+        let builder = BlockManager::builder().memory(budget).disk(directory, quota).memory_compression(chosen);
+        let manager = if encrypts { builder.encrypted() } else { builder }.build()?;
         let (empty_bytes, is_compressed) = (manager.stats().arena_bytes, chosen != Compression::None);
         Ok(Self { manager, empty_bytes, is_compressed, blocks_named: AtomicU32::new(0) })
     }

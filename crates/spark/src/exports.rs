@@ -37,9 +37,10 @@ fn unsigned(number: impl TryInto<usize>, name: &'static str) -> Result<usize> {
 
 export! {
     'a
-    fn store(env, budget: i64, directory: JString<'a>, quota: i64, compression: JString<'a>) -> i64 {
+    fn store(env, budget: i64, directory: JString<'a>, quota: i64, compression: JString<'a>, encrypts: bool) -> i64 {
         let (budget, quota) = (unsigned(budget, "the budget")?, unsigned(quota, "the quota")? as u64);
-        Store::open(budget, &directory.try_to_string(env)?, quota, &compression.try_to_string(env)?).map(handles::open)
+        let (directory, compression) = (directory.try_to_string(env)?, compression.try_to_string(env)?);
+        Store::open(budget, &directory, quota, &compression, encrypts).map(handles::open)
     }
 
     fn usage(env, store: i64, into: JLongArray<'a>) -> () {

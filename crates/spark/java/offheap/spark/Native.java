@@ -29,7 +29,7 @@ final class Native {
 
   private Native() {}
 
-  static native long store(long budget, String directory, long quota, String compression);
+  static native long store(long budget, String directory, long quota, String compression, boolean encrypts);
 
   /** Writes the components of a {@link Usage}, in order. */
   static native void usage(long store, long[] into);

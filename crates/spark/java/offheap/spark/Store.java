@@ -18,7 +18,8 @@ final class Store {
       String directory = settings.directory() != null
           ? settings.directory()
           : env.blockManager().diskBlockManager().localDirs()[0].getPath();
-      handle = Native.store(settings.budget(), directory, settings.diskQuota(), settings.compression());
+      boolean encrypts = env.securityManager().getIOEncryptionKey().isDefined();
+      handle = Native.store(settings.budget(), directory, settings.diskQuota(), settings.compression(), encrypts);
       owner = new WeakReference<>(env);
     }
     return handle;

@@ -34,7 +34,7 @@ final class ErrorChecks {
     Native.close(encoder);
     fails("is closed", () -> Native.encode(encoder, new byte[0], 0));
     String file = java.nio.file.Files.createFile(rig.folder.resolve("file")).toString();
-    fails(file, () -> Native.store(1 << 20, file, 1 << 20, "none"));
+    fails(file, () -> Native.store(1 << 20, file, 1 << 20, "none", false));
   }
 
   public void wrongSettingsAreNamed() {

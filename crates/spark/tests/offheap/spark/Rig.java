@@ -73,13 +73,18 @@ final class Rig {
         "native use after unpersist");
   }
 
+  /** The files with such a name, of which there must be some. */
+  List<Path> files(String name) throws IOException {
+    try (Stream<Path> all = Files.walk(folder)) {
+      List<Path> files = all.filter(path -> path.getFileName().toString().matches(name)).sorted().toList();
+      require(!files.isEmpty(), "there is no file like " + name);
+      return files;
+    }
+  }
+
   /** Flips a bit late in some of the files with such a name, and cuts the others short. */
   void damage(String name) throws IOException {
-    List<Path> files;
-    try (Stream<Path> all = Files.walk(folder)) {
-      files = all.filter(path -> path.getFileName().toString().matches(name)).sorted().toList();
-    }
-    require(!files.isEmpty(), "there is no file to damage");
+    List<Path> files = files(name);
     for (int i = 0; i < files.size(); i++) {
       byte[] bytes = Files.readAllBytes(files.get(i));
       for (int at = bytes.length / 5 * 4; at < bytes.length; at += 64 << 10) bytes[at] ^= 1;

@@ -3,7 +3,11 @@ package offheap.spark;
 import static offheap.spark.Rig.*;
 
 import java.io.IOException;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.List;
+import org.apache.spark.SparkConf;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
 import org.apache.spark.sql.functions;
@@ -71,6 +75,22 @@ final class StorageChecks {
       require(rig.isCluster || rig.computed.isZero(), "it was not mended");
       rig.unpersist(table);
     }
+  }
+
+  public void spillFilesAreEncryptedIfSparksOwnAre() throws IOException {
+    SparkConf conf = rig.context.getConf();
+    // Compression could hide the value too.
+    if (!conf.get("spark.sql.cache.offheap.compression").equals("none")) return;
+    Dataset<Row> table = rig.random(SCHEMA, MANY, 6).selectExpr("*", "'a secret value' AS secret");
+    Row expected = digest(table);
+    same(expected, digest(table.cache()), "the first pass");
+    same(expected, digest(table), "the second pass");
+    boolean shows = false;
+    for (Path file : rig.files(".*\\.spill")) {
+      shows |= Files.readString(file, StandardCharsets.ISO_8859_1).contains("a secret value");
+    }
+    same(!conf.getBoolean("spark.io.encryption.enabled", false), shows, "the files show a value");
+    rig.unpersist(table);
   }
 
   public void damageToSparksOwnFilesIsFound() throws IOException {
