@@ -657,6 +657,17 @@ fn damage_loses_only_what_it_touches_and_is_reported() {
 }
 
 #[test]
+fn blocks_that_did_not_come_back_take_no_memory() {
+    let folder = Folder::new();
+    let store = folder.open();
+    let empty = store.stats().used_bytes;
+    (0..5000).for_each(|number| _ = store.put(id(number), ON_DISK, Origin::Recomputable, [number]).unwrap());
+    store.close().unwrap();
+    std::fs::remove_file(folder.file("region")).unwrap();
+    assert_eq!(folder.open().stats().arena_bytes, empty);
+}
+
+#[test]
 fn a_later_format_or_a_lost_header_is_refused_and_other_files_are_never_touched() {
     for (edit, reason) in [
         ((|bytes| bytes[8] = 2) as fn(&mut Vec<u8>), "has format version 2, and this release reads 1"),

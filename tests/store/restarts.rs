@@ -149,6 +149,8 @@ impl Machine<'_> {
             let must_be_named = is_irreplaceable && has_room && !may_lose_writes && last.at_disk_levels.contains(id);
             assert!(is_back || !must_be_named || recovery.lost_irreplaceable.contains(id), "{id} was lost silently");
         }
+        // The name of a lost block takes a little of the budget until it is dealt with.
+        assert!(recovery.lost_irreplaceable.iter().all(|id| !self.store.remove(id)));
         self.is_harmed |= may_lose_writes || was_interrupted;
         self.blocks.clear();
         for id in (0..super::DATASETS)

@@ -273,6 +273,11 @@ impl Partition<'_> {
     pub(super) fn remove(&mut self, hash: u32, id: RecordId) {
         self.table().remove(hash, id.get());
         self.entries.len -= 1;
+        self.shrink_if_sparse();
+    }
+
+    #[inline]
+    pub(super) fn shrink_if_sparse(&mut self) {
         if self.table().bucket_count() > SMALLEST_TABLE && !self.is_fuller_than(LOWEST_LOAD) {
             // With no room for the smaller table, the next removal tries again.
             let _ = self.resize(Purpose::Exchange);

@@ -60,9 +60,12 @@ impl Catalog {
         restored
     }
 
-    /// Makes every later use later than those of the restored blocks, whose last serial number is this.
-    pub(crate) fn start_clock_after(&self, serial: u64) {
-        self.0.clock.skip_to(serial + 1);
+    /// Makes every later use later than those of the restored blocks, and gives back the room that was made for blocks
+    /// which did not come.
+    pub(crate) fn finish_restoring(&self, last_serial: u64) {
+        self.0.clock.skip_to(last_serial + 1);
+        self.0.index.partitions().for_each(|mut partition| partition.shrink_if_sparse());
+        self.free_retired_tables();
     }
 
     #[inline]

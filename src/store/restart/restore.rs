@@ -166,7 +166,7 @@ impl<'a> Restorer<'a> {
 
     fn finish(self, reopening: &Reopening) -> Recovery {
         let (catalog, restored_blocks) = (&self.storage.catalog, self.storage.stats().blocks);
-        catalog.start_clock_after(self.last_serial);
+        catalog.finish_restoring(self.last_serial);
         let (lost_irreplaceable, stored): (Vec<_>, _) =
             self.missed.into_iter().partition(|id| catalog.status(id).is_none());
         self.storage.remember_losses(&lost_irreplaceable, &stored);
