@@ -24,6 +24,11 @@ impl History {
         !self.is_non_repeatable || self.started.insert(partition) && !self.first_outcomes.contains_key(&partition)
     }
 
+    /// Uses up the one attempt of a non-repeatable partition that is found stored.
+    pub(super) fn note_started(&mut self, partition: u32) {
+        self.started.insert(partition);
+    }
+
     /// Records a first outcome, or says how a later one differs from it.
     pub(super) fn check(&mut self, partition: u32, outcome: Outcome) -> Result<(), String> {
         let first = self.first_outcomes.entry(partition).or_insert(outcome);

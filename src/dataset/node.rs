@@ -164,7 +164,7 @@ impl<T: Record> Node<T> {
         drop(settings);
         // It may be an earlier process that computed it, and the read may find it damaged.
         if is_non_repeatable && self.header.store.status(&id).is_some() {
-            self.header.settings().history.may_start(partition);
+            self.header.settings().history.note_started(partition);
         } else if is_non_repeatable && self.was_lost(partition) {
             // Even an attempt to fill it would make the folder forget the loss.
             return Err(Error::NotRecomputable { dataset: self.header.describe(), partition });

@@ -117,6 +117,7 @@ impl Reopening {
             }
             Ok(())
         })?;
+        self.is_index_incomplete |= self.state.is_closed && counts.blocks < self.state.blocks;
         self.has_irreplaceable = counts.irreplaceable > 0;
         Ok(counts)
     }
@@ -127,7 +128,7 @@ impl Reopening {
         &mut self,
         mut visit: impl FnMut(Left<'_>) -> Result<bool, E>,
     ) -> Result<(), E> {
-        let (index, mut seen, kinds) = (Arc::clone(&self.index), 0, std::mem::take(&mut self.kinds));
+        let (index, kinds) = (Arc::clone(&self.index), std::mem::take(&mut self.kinds));
         // After a crash, the entry of an evicted block may still name room that an irreplaceable one has since been
         // given. So those go first.
         let (takes_two_passes, mut refused) = (!self.state.is_closed && self.has_irreplaceable, Vec::new());
@@ -153,7 +154,6 @@ impl Reopening {
                     visit(Left::Note(id))? && self.slots.keep_note(self.disk.seal.checksum(id), slot)
                 }
                 Scanned::Entry(EntryType::Block, body) if let Ok(entry) = BlockEntry::read(body) => {
-                    seen += 1;
                     if goes_first(entry) {
                         refused.binary_search(&slot).is_err()
                     } else {
@@ -170,7 +170,6 @@ impl Reopening {
             }
             Ok(())
         })?;
-        self.is_index_incomplete |= self.state.is_closed && seen < self.state.blocks;
         Ok(())
     }
 

@@ -278,24 +278,25 @@ impl Updater {
         }
         let mut outcome = Ok(());
         for (hash, body) in notes {
-            if body.is_none() && !self.unwritten.is_empty() && self.notes.contains_key(&hash) {
-                self.outdated_notes.insert(hash);
-                continue;
-            }
             self.outdated_notes.remove(&hash);
-            if body.is_some() && self.notes.contains_key(&hash) {
-                continue;
+            match (body, self.notes.get(&hash)) {
+                (Some(body), None) => {
+                    let added = self.add_note(shared, hash, &body);
+                    if !matches!(added, Ok(true)) {
+                        self.mark_incomplete(shared);
+                    }
+                    outcome = outcome.and(added.map(drop));
+                }
+                // The entry that is to take the note's place may be among those that could not be written.
+                (None, Some(_)) if !self.unwritten.is_empty() => _ = self.outdated_notes.insert(hash),
+                (None, Some(&(start, len))) => {
+                    let slot = Extent::of_granules(start.into(), len.into());
+                    self.notes.remove(&hash);
+                    outcome = outcome.and(write_zeros(&shared.file, slot));
+                    shared.slots().holes.insert(slot);
+                }
+                (Some(_), Some(_)) | (None, None) => {}
             }
-            if let Some((start, len)) = self.notes.remove(&hash) {
-                let slot = Extent::of_granules(start.into(), len.into());
-                outcome = outcome.and(write_zeros(&shared.file, slot));
-                shared.slots().holes.insert(slot);
-            }
-            let added = body.map_or(Ok(true), |body| self.add_note(shared, hash, &body));
-            if !matches!(added, Ok(true)) {
-                self.mark_incomplete(shared);
-            }
-            outcome = outcome.and(added.map(drop));
         }
         if self.notes.capacity() > 4 * self.notes.len() + 64 {
             self.notes.shrink_to_fit();
