@@ -1,4 +1,7 @@
-//! The allocator. It deals in addresses and never touches the memory itself.
+//! The allocator. It never touches the memory itself.
+//!
+//! It deals in positions: each region is given a range of them, whatever its address. Where the kernel maps a region
+//! depends on the rest of the process, and must not decide which hole is filled, since that decides what is evicted.
 //!
 //! Each byte of a region is live, dirty (free, on a resident page) or clean (free, on a page that
 //! the kernel has back). Clean ranges are whole pages. A page that is wholly dirty is idle: it is
@@ -20,7 +23,10 @@ const REGION_BYTES: usize = 64 << 20;
 pub(super) struct Heap {
     page: usize,
     region_bytes: usize,
+    /// By their first positions.
     regions: BTreeMap<usize, Region>,
+    /// Each region's first position, by its first address.
+    positions: BTreeMap<usize, usize>,
     /// Where the region that was mapped last ends, or 0.
     last_region_end: usize,
     dirty: Extents,
@@ -56,6 +62,7 @@ impl Heap {
             page: region::page_size(),
             region_bytes: 0,
             regions: BTreeMap::new(),
+            positions: BTreeMap::new(),
             last_region_end: 0,
             dirty: Extents::default(),
             clean: Extents::default(),
@@ -109,7 +116,8 @@ impl Heap {
                 self.trim_last_huge_page()?;
                 // Huge pages fault in up to 2 MiB beyond what is counted, which a small limit cannot spare.
                 let region = Region::map(self.page_up(len).max(self.region_bytes), self.region_bytes == REGION_BYTES)?;
-                let range = region.range();
+                let range = self.unused_positions(region.range().len());
+                self.positions.insert(region.range().start, range.start);
                 self.regions.insert(range.start, region);
                 self.last_region_end = range.end;
                 self.make_resident(range.clone(), range.start + len);
@@ -118,12 +126,15 @@ impl Heap {
         };
         self.take_dirty(start..start + len);
         self.live += len;
-        Ok(self.region_of(start).pointer_to(start))
+        let (region, addresses) = self.locate(&(start..start + len));
+        Ok(region.pointer_to(addresses.start))
     }
 
-    pub(super) fn free(&mut self, range: Range<usize>) {
-        self.live -= range.len();
-        self.add_dirty(range);
+    pub(super) fn free(&mut self, addresses: Range<usize>) {
+        let (first_address, first) = self.positions.range(..=addresses.start).next_back().expect("it is in a region");
+        let start = first + (addresses.start - first_address);
+        self.live -= addresses.len();
+        self.add_dirty(start..start + addresses.len());
     }
 
     /// Gives the kernel at least `bytes` of idle pages, or all there are. Short runs go first,
@@ -132,11 +143,13 @@ impl Heap {
         let target = self.idle.saturating_sub(bytes);
         while let Some(&(len, start)) = self.idle_runs.first().filter(|_| self.idle > target) {
             let run = start + len - self.page_up(self.idle - target).min(len)..start + len;
-            self.region_of(start).discard(&run)?;
+            self.discard(&run)?;
             self.take_dirty(run.clone());
             self.resident -= run.len();
             let clean = self.clean.absorb_neighbours(run, |_| {});
-            if self.region_of(start).range() == clean {
+            let (region, addresses) = self.locate(&clean);
+            if region.range() == addresses {
+                self.positions.remove(&addresses.start);
                 self.regions.remove(&clean.start);
             } else {
                 self.clean.insert(&clean);
@@ -149,7 +162,7 @@ impl Heap {
     /// allowed for the newest region alone, so the rest of it is given back before another region is mapped.
     fn trim_last_huge_page(&mut self) -> io::Result<()> {
         match self.last_region_end.checked_sub(1).and_then(|last| self.clean.containing(last)) {
-            Some(unused) => self.region_of(unused.start).discard(&unused),
+            Some(unused) => self.discard(&unused),
             None => Ok(()),
         }
     }
@@ -196,15 +209,57 @@ impl Heap {
         }
     }
 
-    fn region_of(&mut self, address: usize) -> &mut Region {
-        self.regions.range_mut(..=address).next_back().expect("every extent lies in a region").1
+    /// The lowest range of this length that is at least a page away from every region, so that free ranges of two
+    /// regions never merge.
+    fn unused_positions(&self, len: usize) -> Range<usize> {
+        let mut start = self.page;
+        for (&first, region) in &self.regions {
+            if start + len < first {
+                break;
+            }
+            start = first + region.range().len() + self.page;
+        }
+        start..start + len
+    }
+
+    /// The region that holds these positions, and their addresses.
+    fn locate(&mut self, range: &Range<usize>) -> (&mut Region, Range<usize>) {
+        let (first, region) = self.regions.range_mut(..=range.start).next_back().expect("it is in a region");
+        let start = region.range().start + (range.start - first);
+        (region, start..start + range.len())
+    }
+
+    fn discard(&mut self, pages: &Range<usize>) -> io::Result<()> {
+        let (region, addresses) = self.locate(pages);
+        region.discard(&addresses)
     }
 
     fn whole_pages(&self, range: &Range<usize>) -> Range<usize> {
         self.page_up(range.start)..range.end & !(self.page - 1)
     }
 
-    fn page_up(&self, address: usize) -> usize {
-        (address + self.page - 1) & !(self.page - 1)
+    fn page_up(&self, position: usize) -> usize {
+        (position + self.page - 1) & !(self.page - 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn of_two_equal_holes_the_older_regions_is_filled_wherever_the_regions_lie() {
+        const HALF: usize = 1 << 20;
+        for is_second_above in [false, true] {
+            let mut heap = Heap::new(2 * HALF);
+            let allocate = |heap: &mut Heap| heap.allocate(heap.plan(HALF)).unwrap().addr().get();
+            // Linux maps from the top down, so the second region goes where this one was if it is dropped.
+            let mut placeholder = Some(Region::map(2 * HALF, false).unwrap());
+            let first = [allocate(&mut heap), allocate(&mut heap)];
+            placeholder.take_if(|_| is_second_above);
+            let second = [allocate(&mut heap), allocate(&mut heap)];
+            [first[0], second[0]].into_iter().for_each(|start| heap.free(start..start + HALF));
+            assert_eq!(allocate(&mut heap), first[0]);
+        }
     }
 }
