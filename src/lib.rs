@@ -49,6 +49,9 @@ pub mod column;
 mod dataset;
 #[cfg(feature = "store")]
 mod disk;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 #[cfg(feature = "store")]
 pub mod levels;
 #[cfg(feature = "store")]

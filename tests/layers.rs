@@ -20,6 +20,7 @@ const LIBRARY_ORDER: &[&str] = &[
     "store",
     "dataset",
     "levels",
+    "internals",
 ];
 const STORE_ORDER: &[&str] =
     &["types", "policy", "block", "flight", "catalog", "evict", "restart", "group", "write", "read", "report", "api"];
@@ -58,6 +59,18 @@ fn datasets_and_rows_have_no_import_cycle() {
 #[test]
 fn the_command_has_no_import_cycle() {
     assert_none(Crate::read("crates/cli/src").cycles("", &[]));
+}
+
+#[test]
+fn the_datafusion_adapter_imports_in_folder_order_and_has_no_cycle() {
+    let adapter = Crate::read("crates/datafusion/src");
+    assert_none(adapter.order_violations("", &["runtime", "pool", "lineage", "segment", "read", "provider"]));
+    assert_none(adapter.cycles("", &[]));
+}
+
+#[test]
+fn the_spark_library_has_no_import_cycle() {
+    assert_none(Crate::read("crates/spark/src").cycles("", &[]));
 }
 
 #[track_caller]

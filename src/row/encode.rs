@@ -188,7 +188,7 @@ fn element_payload(datum: &impl Datum) -> usize {
 
 /// Writes a value into the slot at `offset`, with any payload at `end`. Returns the new end.
 #[inline(always)]
-fn write_value(out: &mut [u8], offset: usize, end: usize, datum: &impl Datum) -> usize {
+pub(crate) fn write_value(out: &mut [u8], offset: usize, end: usize, datum: &impl Datum) -> usize {
     if let Slot::Fixed(width) = datum.slot() {
         datum.write(&mut out[offset..offset + width as usize]);
         return end;

@@ -33,6 +33,8 @@ pub use evict::Resized;
 pub use flight::Waiter;
 pub(crate) use flight::{Heartbeat, inherited_fills, note_progress};
 pub use policy::Costs;
+#[cfg(all(feature = "arrow", feature = "internals"))]
+pub use read::AsyncScan;
 pub(crate) use read::Recipe;
 pub(crate) use read::{ColumnInGroup, plan_for};
 pub use read::{Reader, Scan};

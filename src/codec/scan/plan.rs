@@ -2,7 +2,7 @@
 
 use crate::codec::packed::{Head, Table};
 use crate::column::convert::row_domain;
-use crate::column::filter::{Domain, Predicate};
+use crate::column::filter::{Bounds, Domain, Predicate};
 use crate::column::{Column, ColumnRef, Filter};
 use crate::row::RowError;
 
@@ -34,7 +34,12 @@ impl Plan {
 
     /// Whether its bounds leave it open that a row of the group passes.
     pub(crate) fn may_pass(&self, group: &Head) -> bool {
-        self.predicate.may_pass(&|test| test.may_pass(&group.sections[test.column].bounds))
+        self.may_pass_within(|column| &group.sections[column].bounds)
+    }
+
+    /// The same for any rows whose columns have these bounds.
+    pub(crate) fn may_pass_within<'a>(&self, bounds: impl Fn(usize) -> &'a Bounds) -> bool {
+        self.predicate.may_pass(&|test| test.may_pass(bounds(test.column)))
     }
 
     /// What decoding one unit of the group may take: the values that are given, and those that are tested.

@@ -15,9 +15,6 @@ use super::table::tag;
 use super::text::{write_lengths, write_strings, write_text};
 use super::tokens::Tokenizer;
 
-/// Longer strings are cut to this for a column's bounds.
-const BOUND_BYTES: usize = 24;
-
 /// What the choice of a column's encoding may use.
 pub(crate) struct Allowance {
     /// The memory that a reader may need for the column's dictionaries. What they take is subtracted.
@@ -136,41 +133,9 @@ impl<'a> Encoder<'a> {
     }
 
     pub(crate) fn bounds(&self) -> Bounds {
-        let column = self.column;
-        let nulls: u32 = column.nulls.iter().map(|word| word.count_ones()).sum();
-        let present = || (0..column.len).filter(|&row| !column.is_null(row));
-        let extremes = self.extremes.clone().unwrap_or_else(|| match self.method {
-            _ if nulls as usize == column.len => Extremes::AllNull,
-            Method::Ints(numbers) | Method::Decimals(numbers, _) => with_numbers!(numbers, values => {
-                let widen = |(least, greatest): (i64, i64), key: i64| (least.min(key), greatest.max(key));
-                let (least, greatest) = match nulls {
-                    0 => vectorized!(values.iter().map(|value| value.key()).fold((i64::MAX, i64::MIN), widen)),
-                    _ => present().map(|row| values[row].key()).fold((i64::MAX, i64::MIN), widen),
-                };
-                Extremes::Keys(least, greatest)
-            }),
-            Method::Text(strings) | Method::Tokens(strings, _) => {
-                let mut values = present().map(|row| strings.get(row));
-                let first = values.next().unwrap_or_default();
-                let (least, greatest) = values.fold((first, first), |(least, greatest), value| {
-                    // Most strings are ruled out by their first byte, without a call to compare the rest.
-                    let inside = least.first() < value.first() && value.first() < greatest.first();
-                    if inside { (least, greatest) } else { (least.min(value), greatest.max(value)) }
-                });
-                string_extremes(least, greatest)
-            }
-            _ => Extremes::Unknown,
-        });
-        Bounds { has_nulls: nulls > 0, extremes }
+        let known = self.extremes.clone().map(|extremes| Bounds { has_nulls: self.column.has_nulls(), extremes });
+        known.unwrap_or_else(|| Bounds::of(self.column))
     }
-}
-
-fn string_extremes(least: &[u8], greatest: &[u8]) -> Extremes {
-    let above = match greatest.len() > BOUND_BYTES {
-        true => Extremes::after_prefix(&greatest[..BOUND_BYTES]),
-        false => Some(greatest.to_vec()),
-    };
-    above.map_or(Extremes::Unknown, |above| Extremes::Bytes(least[..least.len().min(BOUND_BYTES)].to_vec(), above))
 }
 
 /// The keys of a vector. A null takes a neighbour's, so that it neither widens the frame nor breaks a run.
@@ -184,7 +149,7 @@ fn keys(column: &Column, numbers: &Numbers, rows: Range<usize>) -> Vec<i64> {
 
 fn for_numbers<'a>(column: &'a Column, numbers: &'a Numbers, allowance: &Allowance) -> Candidate<'a> {
     if let Numbers::I128(values) = numbers
-        && vectorized!(values.iter().fold(0, |high, &value| high | (value >> 64) as i64 ^ value.key() >> 63)) != 0
+        && !Numbers::fit_keys(values)
     {
         return Candidate::new(column, Method::Wide(values), vec![tag::WIDE], 0);
     }
@@ -225,7 +190,7 @@ fn for_strings<'a>(column: &'a Column, strings: &'a Strings, allowance: &Allowan
             let mut table = vec![tag::STRING_DICTIONARY];
             write_strings(&entries.iter().copied().collect(), &mut table);
             let mut dictionary = Candidate::new(column, Method::Codes(codes), table, memory);
-            dictionary.encoder.extremes = Some(string_extremes(entries[0], entries[entries.len() - 1]));
+            dictionary.encoder.extremes = Some(Extremes::of_strings(entries[0], entries[entries.len() - 1]));
             // Codes are so much quicker to filter and decode that they may be a little larger.
             best.consider(dictionary, 115);
         }

@@ -9,7 +9,7 @@ use crate::row::RowError;
 
 use super::expression::{Condition, Junction, MAX_DEPTH, Node};
 use super::literal::Constant;
-use super::{ColumnRef, Cuts, Domain, Filter, Literal};
+use super::{Bounds, ColumnRef, Cuts, Domain, Extremes, Filter, Literal};
 
 /// Tests of single columns, joined by `AND` and `OR`.
 #[derive(Debug, Clone)]
@@ -36,22 +36,6 @@ pub(crate) struct Test {
 pub(crate) enum Passing {
     Keys(Cuts<i128>),
     Bytes(Cuts<Vec<u8>>),
-}
-
-/// What is known of a column's values in some rows without reading them.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Bounds {
-    pub(crate) has_nulls: bool,
-    pub(crate) extremes: Extremes,
-}
-
-/// No value is less than the first or greater than the second.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Extremes {
-    AllNull,
-    Keys(i64, i64),
-    Bytes(Vec<u8>, Vec<u8>),
-    Unknown,
 }
 
 /// Gives a column's position and how its values compare.
@@ -216,14 +200,6 @@ fn values_meeting<T: Ord>(
     cuts.starts_inside ^= negated;
     // A comparison with a null constant is never false, so its negation is never true.
     Ok(if negated && literals.iter().any(is_null) { Cuts::constant(false) } else { cuts })
-}
-
-impl Extremes {
-    /// The least string that is greater than every string that starts with `prefix`, if there is one.
-    pub(crate) fn after_prefix(prefix: &[u8]) -> Option<Vec<u8>> {
-        let last = prefix.iter().rposition(|&byte| byte < u8::MAX)?;
-        Some([&prefix[..last], &[prefix[last] + 1]].concat())
-    }
 }
 
 impl Test {

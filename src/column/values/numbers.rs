@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use crate::column::simd::vectorized;
+
 use super::Mask;
 
 /// A type that a [`Column`](super::Column) holds a slice of: `bool`, `f32`, `f64`, `i8` to `i128`, or `u8` to `u64`.
@@ -140,6 +142,11 @@ impl Numbers {
             std::any::type_name::<T>()
         }
         with_numbers!(self, values => name(values))
+    }
+
+    /// Whether each of these wide values is its own key, which has only 64 bits.
+    pub(crate) fn fit_keys(values: &[i128]) -> bool {
+        vectorized!(values.iter().fold(0, |high, &value| high | (value >> 64) as i64 ^ value.key() >> 63)) == 0
     }
 
     /// Zeroes the chosen rows of a vector that starts at row `first`.

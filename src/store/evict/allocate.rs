@@ -1,11 +1,13 @@
 //! The ways to ask for memory. Each takes an `attempt` on the budget, and repeats it while eviction makes room.
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use crate::arena::{Buffer, Shortfall};
 use crate::memory::{self, InTransit};
 use crate::store::catalog::{Demand, Rule};
 use crate::store::types::{BlockId, Error, Origin};
+use crate::sync::thread_local;
 
 use super::evictor::Evictor;
 use super::storage::Storage;
@@ -15,6 +17,25 @@ const BRIEF_WAIT: Duration = Duration::from_millis(100);
 /// The same, before a request that cannot do without evicts blocks that its rule protects.
 const WAIT_BEFORE_BREAKING_RULE: Duration = Duration::from_millis(5);
 const POLL: Duration = Duration::from_micros(200);
+
+thread_local! {
+    static TAKES_FREE_MEMORY_ONLY: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs a read that must not block. Where it would evict or wait for memory, it fails with [`Error::OutOfMemory`].
+#[cfg(all(feature = "arrow", feature = "internals"))]
+pub(crate) fn with_free_memory_only<T>(read: impl FnOnce() -> T) -> T {
+    struct Restore(bool);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            TAKES_FREE_MEMORY_ONLY.with(|flag| flag.set(self.0));
+        }
+    }
+
+    let _restore = Restore(TAKES_FREE_MEMORY_ONLY.with(|flag| flag.replace(true)));
+    read()
+}
 
 impl Storage {
     /// What may be evicted for a block at a named level.
@@ -58,6 +79,9 @@ impl Storage {
         (len, may_fail): (usize, bool),
         mut attempt: impl FnMut() -> Result<T, Shortfall>,
     ) -> Result<T, Error> {
+        if TAKES_FREE_MEMORY_ONLY.with(Cell::get) {
+            return attempt().map_err(|_| self.out_of_memory(id));
+        }
         // Chunks in transit are back within moments, and cost less to wait for than a block does to lose.
         if let Ok(granted) = self.waiting_for_transit(WAIT_BEFORE_BREAKING_RULE, rule, &mut attempt) {
             return Ok(granted);

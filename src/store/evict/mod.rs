@@ -14,6 +14,8 @@ mod spill;
 mod storage;
 mod writers;
 
+#[cfg(all(feature = "arrow", feature = "internals"))]
+pub(crate) use allocate::with_free_memory_only;
 pub(crate) use describe::Filed;
 pub(crate) use pack::{Packer, Run};
 pub use resize::Resized;

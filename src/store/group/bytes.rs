@@ -19,7 +19,13 @@ pub(crate) struct GroupAt<'a> {
     pub(crate) end: u64,
 }
 
-impl GroupAt<'_> {
+impl<'a> GroupAt<'a> {
+    /// All of its bytes, as they are stored.
+    #[cfg(feature = "internals")]
+    pub(crate) fn stored(self) -> Result<Cow<'a, [u8]>, Fault> {
+        self.bytes.get(0..self.bytes.len())
+    }
+
     /// Records that the work since `started` has stood in for reading this many plain bytes.
     pub(crate) fn note_unpacked(self, plain_bytes: usize, started: Instant) {
         self.storage.meters.unpack.record(plain_bytes, started);

@@ -13,6 +13,8 @@ mod recover;
 mod scan;
 #[cfg(feature = "arrow")]
 mod scan_arrow;
+#[cfg(all(feature = "arrow", feature = "internals"))]
+mod scan_async;
 mod stream;
 mod validate;
 
@@ -22,3 +24,5 @@ pub(crate) use find::{Finder, Found, Recipe};
 pub use reader::Reader;
 pub use scan::Scan;
 pub(crate) use scan::plan_for;
+#[cfg(all(feature = "arrow", feature = "internals"))]
+pub use scan_async::AsyncScan;

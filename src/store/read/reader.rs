@@ -352,6 +352,20 @@ impl<'p, C: Codec> Reader<'p, C> {
         outcome.or_else(|fault| self.recover(fault)).map(|()| true)
     }
 
+    /// If the next item starts a group, appends the group as it is stored to `out`, moves past it and returns true.
+    #[cfg(feature = "internals")]
+    pub(crate) fn copy_group(&mut self, out: &mut Vec<u8>) -> Result<bool, Error> {
+        let (position, len) = (self.position, out.len());
+        self.with_group(|group, at, _, last| {
+            if group.first_item == position {
+                out.extend_from_slice(&at.stored()?);
+                *last = Some(group.head.pieces.len() - 1);
+            }
+            Ok(())
+        })?;
+        Ok(out.len() > len)
+    }
+
     /// Whether the next chunk can be had without waiting for a disk, for memory or for a producer.
     fn is_ready(&self) -> bool {
         let Supply::Other(other) = &self.supply else { return true };

@@ -30,7 +30,7 @@ pub struct Scan<'p, C: Columnar> {
     #[cfg(feature = "arrow")]
     held: super::batches::Held<C>,
     /// After a failure, some rows may have been passed over.
-    failure: Option<Error>,
+    pub(super) failure: Option<Error>,
 }
 
 enum Feed<'p, C: Codec> {
