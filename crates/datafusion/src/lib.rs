@@ -2,20 +2,13 @@
 #![deny(missing_docs)]
 #![cfg_attr(not(test), deny(clippy::unwrap_used))]
 
-mod blocking;
-mod bounds;
-mod by_partition;
-mod cache;
-mod context;
-mod cutter;
-mod fixed_files;
+// Each module uses only those before it in this order: runtime, pool, lineage, segment, read, provider.
 mod lineage;
 mod pool;
-mod repeatability;
-mod scan;
+mod provider;
+mod read;
+mod runtime;
 mod segment;
-mod table;
-mod whole;
 
-pub use context::SessionContextExt;
 pub use pool::OffheapPool;
+pub use provider::SessionContextExt;

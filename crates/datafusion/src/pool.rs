@@ -5,8 +5,7 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool, MemoryReservation, human_readable_size};
 use offheap::{BlockManager, Reservation, TaskMemory};
 
-use crate::blocking::in_place;
-use crate::cache::lock;
+use crate::runtime::{in_place, lock};
 
 const LARGEST_STEP: usize = 1 << 20;
 const SMALLEST_SPILL: usize = 16 << 20;

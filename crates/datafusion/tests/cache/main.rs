@@ -1,5 +1,6 @@
 mod answers;
 mod memory;
+mod pushdown;
 mod queries;
 mod recomputing;
 mod runtime;

@@ -6,7 +6,7 @@ use tokio::sync::OnceCell;
 
 use crate::answers::lines;
 use crate::support::*;
-use crate::tpch::{TABLES, register_tables, run_query, write_tables};
+use crate::tpch::{TABLES, register_tables, run_query_and, write_tables};
 
 struct Reference {
     folder: PathBuf,
@@ -23,7 +23,7 @@ async fn reference() -> &'static Reference {
         register_tables(&context, &folder).await;
         let mut answers = Vec::new();
         for number in 1..=22 {
-            answers.push(lines(&run_query(&context, number).await));
+            answers.push(lines(&run_query_and(&context, number, |_| ()).await));
             assert!(!answers[number - 1].is_empty(), "Q{number} would prove nothing");
         }
         let roomy = cached_tables(&folder, 256 * MIB, StorageLevel::OFF_HEAP_ONLY).await;
@@ -52,7 +52,7 @@ async fn with_a_fifth(level: StorageLevel) -> Rig {
 async fn assert_answers(rig: &Rig, mut before_each: impl FnMut()) {
     for (index, answer) in reference().await.answers.iter().enumerate() {
         before_each();
-        assert_eq!(&lines(&run_query(&rig.context, index + 1).await), answer, "Q{}", index + 1);
+        assert_eq!(&lines(&run_query_and(&rig.context, index + 1, |_| ()).await), answer, "Q{}", index + 1);
         let stats = rig.store.stats();
         assert!(stats.used_bytes <= stats.budget_bytes);
     }
@@ -68,6 +68,26 @@ async fn tpch_with_room_for_everything() {
     assert_answers(&rig, || ()).await;
     let stats = rig.store.stats();
     assert!(stats.memory_hits > 0 && stats.evictions == 0, "{stats:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn tpch_packed_takes_under_a_quarter_of_the_room() {
+    let reference = reference().await;
+    let rig = cached_tables(&reference.folder, 256 * MIB, StorageLevel::MEMORY_AND_DISK_SER).await;
+    let mut most_bytes = 0;
+    assert_answers(&rig, || {
+        most_bytes = most_bytes.max(rig.store.report().datasets.iter().map(|table| table.serialized_bytes).sum())
+    })
+    .await;
+    assert!((1..reference.cached_bytes / 4).contains(&most_bytes), "{most_bytes} of {}", reference.cached_bytes);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn tpch_packed_with_spill_files_damaged_before_each_query() {
+    let reference = reference().await;
+    let rig = cached_tables(&reference.folder, reference.cached_bytes / 8, StorageLevel::MEMORY_AND_DISK_SER).await;
+    assert_answers(&rig, || _ = damage_spill_files(rig.folder.path())).await;
+    assert!(rig.store.stats().damaged_reads > 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]

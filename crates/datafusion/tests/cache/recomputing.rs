@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use datafusion::arrow::array::{Int64Array, RecordBatch};
+use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::datasource::TableType;
@@ -10,8 +11,10 @@ use datafusion::logical_expr::{ColumnarValue, Volatility};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::prelude::*;
+use futures::TryStreamExt;
 use offheap::StorageLevel;
 
+use crate::answers::lines;
 use crate::support::*;
 
 const JOIN: &str = "select a.id, b.name from t a join t b on a.id = b.id";
@@ -174,4 +177,52 @@ async fn a_table_that_answers_each_scan_anew_is_run_once_even_if_it_is_built_of_
     let frame = rig.context.read_table(Arc::new(Counter::default())).unwrap().cache().await.unwrap();
     let rows = rows(&frame).await;
     assert!(rows.len() == 3 && rows.iter().all(|row| *row == rows[0]), "{rows:?}");
+}
+
+const SORT: &str = "select * from t order by name desc";
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_join_or_sort_larger_than_the_budget_spills_and_each_query_reads_its_files_once() {
+    for (text, level) in
+        [JOIN, SORT].into_iter().flat_map(|text| ["OFF_HEAP", "MEMORY_AND_DISK_SER"].map(|level| (text, level)))
+    {
+        let rig = Rig::new(MIB / 2, level.parse().unwrap()).with_table(25_000).await;
+        let (frame, expected) = (rig.cached(text).await, rows(&rig.sql(text).await).await);
+        assert!(rows(&frame).await == expected);
+        // From here on, running the plan again would fail.
+        std::fs::remove_dir_all(rig.folder.path().join("t")).unwrap();
+        let before = rig.store.stats();
+        assert!(before.disk_bytes > 0, "{text} {level}");
+        assert!(rows(&frame).await == expected, "{text} {level}");
+        let after = rig.store.stats();
+        let reads = (after.disk_hits + after.memory_hits) - (before.disk_hits + before.memory_hits);
+        assert!(
+            after.disk_hits > before.disk_hits && reads == before.blocks as u64,
+            "{text} {level}: {reads} {after:?}"
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn damage_in_the_middle_of_a_scan_loses_and_repeats_no_row() {
+    let repeated = "select a.id % 7 as k, nullif(b.id % 3, 0) as n, a.id from t a join t b on a.id = b.id";
+    for (text, query) in [
+        ("select * from t", "select name from c where id % 2 = 0 and id > 100"),
+        (repeated, "select k, n from c"),
+        (repeated, "select n from c where k < 5"),
+        (SORT, "select id from c"),
+    ] {
+        let rig = Rig::new(MIB, StorageLevel::DISK_ONLY).with_table(20_000).await;
+        rig.context.register_table("c", rig.cached(text).await.into_view()).unwrap();
+        let frame = rig.sql(query).await;
+        let expected = frame.clone().collect().await.unwrap();
+        let mut streams = frame.execute_stream_partitioned().await.unwrap();
+        let mut batches = vec![streams[0].try_next().await.unwrap().unwrap()];
+        damage_spill_files(rig.folder.path());
+        batches.extend(futures::stream::select_all(streams).try_collect::<Vec<_>>().await.unwrap());
+        assert!(rig.store.stats().damaged_reads > 0, "{query}");
+        assert!(lines(&batches) == lines(&expected), "{query}");
+        let joined = |batches: &[RecordBatch]| concat_batches(&batches[0].schema(), batches).unwrap();
+        assert!(text != SORT || joined(&batches) == joined(&expected), "the order has changed");
+    }
 }

@@ -2,11 +2,13 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchReader};
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::properties::WriterProperties;
+use datafusion::physical_plan::{ExecutionPlan, collect};
 use datafusion::prelude::{ParquetReadOptions, SessionContext};
 use tpchgen::generators::*;
 use tpchgen_arrow::*;
@@ -68,7 +70,12 @@ pub async fn register_tables(context: &SessionContext, folder: &Path) {
     }
 }
 
-pub async fn run_query(context: &SessionContext, number: usize) -> Vec<RecordBatch> {
+/// `inspect` is shown the plan of each statement.
+pub async fn run_query_and(
+    context: &SessionContext,
+    number: usize,
+    mut inspect: impl FnMut(&Arc<dyn ExecutionPlan>),
+) -> Vec<RecordBatch> {
     let mut text = tpchgen::q_and_a::queries::query(number as i32).unwrap().replace(":s", "").replace("day (3)", "day");
     // From the last, or `:1` would match `:10`.
     for (index, value) in PARAMETERS[number - 1].split('|').enumerate().collect::<Vec<_>>().into_iter().rev() {
@@ -78,7 +85,9 @@ pub async fn run_query(context: &SessionContext, number: usize) -> Vec<RecordBat
     let mut batches = Vec::new();
     for statement in text.split(';').filter(|statement| !statement.trim().is_empty()) {
         let frame = context.sql(statement).await.unwrap_or_else(|error| panic!("Q{number}: {error}"));
-        batches.extend(frame.collect().await.unwrap_or_else(|error| panic!("Q{number}: {error}")));
+        let plan = frame.create_physical_plan().await.unwrap_or_else(|error| panic!("Q{number}: {error}"));
+        inspect(&plan);
+        batches.extend(collect(plan, context.task_ctx()).await.unwrap_or_else(|error| panic!("Q{number}: {error}")));
     }
     batches
 }

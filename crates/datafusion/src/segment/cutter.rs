@@ -14,9 +14,11 @@ use futures::TryStreamExt;
 use futures::stream::{Fuse, StreamExt};
 use offheap::codec::ArrowColumn;
 
-use crate::cache::{Cache, store_error};
+use crate::runtime::store_error;
 
-/// Batches are joined until they have this share of the session's batch size, since each costs its bounds.
+use super::dataset::Dataset;
+
+/// Batches are joined until they have this share of the session's batch size, since short ones pack badly.
 const SMALL_BATCH_DIVISOR: usize = 8;
 
 pub(crate) struct Cutter {
@@ -29,9 +31,9 @@ pub(crate) struct Cutter {
 /// A segment's rows, on the heap.
 pub(crate) struct Computed {
     pub(crate) batches: Vec<RecordBatch>,
-    pub(crate) items: Vec<ArrowColumn>,
+    pub(super) items: Vec<ArrowColumn>,
     pub(crate) digest: Digest,
-    pub(crate) time: Duration,
+    pub(super) time: Duration,
     memory: MemoryReservation,
 }
 
@@ -48,9 +50,9 @@ impl Cutter {
         Self { input: input.fuse(), context, pending: VecDeque::new() }
     }
 
-    pub(crate) async fn next_segment(&mut self, cache: &Cache) -> Result<Option<Computed>> {
+    pub(crate) async fn next_segment(&mut self, dataset: &Dataset) -> Result<Option<Computed>> {
         let started = Instant::now();
-        let memory = MemoryConsumer::new(format!("fill of {}", cache.dataset)).register(self.context.memory_pool());
+        let memory = MemoryConsumer::new(format!("fill of {}", dataset.id)).register(self.context.memory_pool());
         let mut segment = Computed {
             batches: Vec::new(),
             items: Vec::new(),
@@ -58,13 +60,13 @@ impl Cutter {
             time: Duration::ZERO,
             memory,
         };
-        while segment.memory.size() < cache.segment_bytes
-            && let Some(batch) = self.next_batch(cache).await?
+        while segment.memory.size() < dataset.segment_bytes
+            && let Some(batch) = self.next_batch(dataset).await?
         {
             let items =
-                if batch.num_columns() == 0 { Vec::new() } else { cache.codec.split(&batch).map_err(store_error)? };
+                if batch.num_columns() == 0 { Vec::new() } else { dataset.codec.split(&batch).map_err(store_error)? };
             let largest = items.iter().map(ArrowColumn::encoded_len).max().unwrap_or(0);
-            match largest.div_ceil(cache.column_bytes).min(batch.num_rows()) {
+            match largest.div_ceil(dataset.column_bytes).min(batch.num_rows()) {
                 pieces @ 2.. => self.put_back_in_pieces(&batch, batch.num_rows().div_ceil(pieces)),
                 _ => segment.push(&batch, items)?,
             }
@@ -73,7 +75,7 @@ impl Cutter {
         Ok((!segment.batches.is_empty()).then_some(segment))
     }
 
-    async fn next_batch(&mut self, cache: &Cache) -> Result<Option<RecordBatch>> {
+    async fn next_batch(&mut self, dataset: &Dataset) -> Result<Option<RecordBatch>> {
         let batch_size = self.context.session_config().batch_size();
         let (mut small, mut rows) = (Vec::new(), 0);
         while self.pending.is_empty()
@@ -82,14 +84,16 @@ impl Cutter {
         {
             if batch.num_rows() > 0 {
                 rows += batch.num_rows();
-                small.push(conform(&batch, cache)?);
+                small.push(conform(&batch, dataset)?);
             }
         }
         match &small[..] {
             [] => {}
             [batch] => self.put_back_in_pieces(batch, batch_size),
-            _ => self
-                .put_back_in_pieces(&concat_batches(&cache.schema, &small)?, rows.div_ceil(rows.div_ceil(batch_size))),
+            _ => self.put_back_in_pieces(
+                &concat_batches(&dataset.schema, &small)?,
+                rows.div_ceil(rows.div_ceil(batch_size)),
+            ),
         }
         Ok(self.pending.pop_front())
     }
@@ -102,11 +106,11 @@ impl Cutter {
 }
 
 /// Operators may name nested fields otherwise than the logical plan does.
-fn conform(batch: &RecordBatch, cache: &Cache) -> Result<RecordBatch> {
+fn conform(batch: &RecordBatch, dataset: &Dataset) -> Result<RecordBatch> {
     let columns =
-        batch.columns().iter().zip(cache.schema.fields()).map(|(array, field)| cast(array, field.data_type()));
+        batch.columns().iter().zip(dataset.schema.fields()).map(|(array, field)| cast(array, field.data_type()));
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    Ok(RecordBatch::try_new_with_options(Arc::clone(&cache.schema), columns.collect::<Result<_, _>>()?, &options)?)
+    Ok(RecordBatch::try_new_with_options(Arc::clone(&dataset.schema), columns.collect::<Result<_, _>>()?, &options)?)
 }
 
 impl Computed {

@@ -10,9 +10,11 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, UNNAMED_TA
 use datafusion::prelude::SessionContext;
 use offheap::{BlockManager, StorageLevel};
 
-use crate::OffheapPool;
-use crate::cache::{Target, store_error};
-use crate::table::CachedTable;
+use crate::pool::OffheapPool;
+use crate::runtime::store_error;
+use crate::segment::Target;
+
+use super::table::CachedTable;
 
 /// What this crate adds to a [`SessionContext`].
 pub trait SessionContextExt: sealed::Sealed + Sized {

@@ -1,6 +1,7 @@
-//! Keeping waits for the disk off the async runtime.
+//! Running the store's calls inside DataFusion: keeping their waits off the async runtime, and converting their errors.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
@@ -28,6 +29,14 @@ pub(crate) fn in_place<T>(work: impl FnOnce() -> T) -> T {
     let mut work = Some(work);
     let run = AssertUnwindSafe(|| tokio::task::block_in_place(|| work.take().expect("it runs once")()));
     catch_unwind(run).unwrap_or_else(|panic| work.map_or_else(|| resume_unwind(panic), |work| work()))
+}
+
+pub(crate) fn store_error<E: Into<offheap::Error>>(error: E) -> DataFusionError {
+    DataFusionError::External(Box::new(error.into()))
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn join_error(error: JoinError) -> DataFusionError {

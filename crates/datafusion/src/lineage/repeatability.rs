@@ -16,7 +16,8 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::unnest::UnnestExec;
 
-use crate::scan::CacheScan;
+/// If a source is the scan of another cache, gives that cache's repeatability.
+pub(crate) type OfCache = fn(&dyn DataSource) -> Option<Repeatability>;
 
 /// From the weakest promise to the strongest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,8 +34,8 @@ pub(crate) enum Repeatability {
 const ORDER_FREE_AGGREGATES: [&str; 11] =
     ["count", "min", "max", "sum", "avg", "bool_and", "bool_or", "bit_and", "bit_or", "bit_xor", "grouping"];
 
-pub(crate) fn of(logical: &LogicalPlan, physical: &dyn ExecutionPlan) -> Result<Repeatability> {
-    let mut weakest = of_physical(physical);
+pub(crate) fn of(logical: &LogicalPlan, physical: &dyn ExecutionPlan, of_cache: OfCache) -> Result<Repeatability> {
+    let mut weakest = of_physical(physical, of_cache);
     logical.apply_with_subqueries(|node| {
         if let Some(cause) = obstacle(node)? {
             weakest = Repeatability::None(cause);
@@ -91,11 +92,11 @@ fn obstacle(node: &LogicalPlan) -> Result<Option<&'static str>> {
 
 pub(crate) const UNKNOWN_SOURCE: Repeatability = Repeatability::None("a source that is not known to repeat itself");
 
-fn of_physical(plan: &dyn ExecutionPlan) -> Repeatability {
-    let own = if let Some(scan) = source_of(plan).and_then(|source| source.downcast_ref::<CacheScan>()) {
+fn of_physical(plan: &dyn ExecutionPlan, of_cache: OfCache) -> Repeatability {
+    let own = if let Some(inner) = source_of(plan).and_then(of_cache) {
         // Another cache never changes its rows, but may compute them again in another order.
-        scan.repeatability().max(Repeatability::Whole)
-    } else if is_known_source(plan) || plan.is::<LazyMemoryExec>() || plan.is::<PlaceholderRowExec>() {
+        inner.max(Repeatability::Whole)
+    } else if is_known_source(plan, of_cache) || plan.is::<LazyMemoryExec>() || plan.is::<PlaceholderRowExec>() {
         Repeatability::ByPartition
     } else if plan.children().is_empty() {
         UNKNOWN_SOURCE
@@ -109,13 +110,13 @@ fn of_physical(plan: &dyn ExecutionPlan) -> Repeatability {
     } else {
         Repeatability::Whole
     };
-    plan.children().into_iter().map(|child| of_physical(child.as_ref())).fold(own, Ord::min)
+    plan.children().into_iter().map(|child| of_physical(child.as_ref(), of_cache)).fold(own, Ord::min)
 }
 
 /// Whether this is a scan whose input is fixed when it is planned.
-pub(crate) fn is_known_source(plan: &dyn ExecutionPlan) -> bool {
+pub(crate) fn is_known_source(plan: &dyn ExecutionPlan, of_cache: OfCache) -> bool {
     let is_fixed = |source: &dyn DataSource| {
-        source.is::<FileScanConfig>() || source.is::<MemorySourceConfig>() || source.is::<CacheScan>()
+        source.is::<FileScanConfig>() || source.is::<MemorySourceConfig>() || of_cache(source).is_some()
     };
     plan.is::<EmptyExec>() || source_of(plan).is_some_and(is_fixed)
 }

@@ -17,7 +17,8 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use tokio::sync::OnceCell;
 
-use crate::fixed_files::FixedFiles;
+use super::fixed_files::FixedFiles;
+use super::repeatability::{self, OfCache, Repeatability};
 
 /// With any of these on, what one partition gives depends on the timing of the others.
 const TURNED_OFF: [&str; 3] = [
@@ -28,13 +29,14 @@ const TURNED_OFF: [&str; 3] = [
 
 pub(crate) struct Lineage {
     /// Optimized once, which also fixes `now()`.
-    pub(crate) plan: LogicalPlan,
+    plan: LogicalPlan,
     state: SessionState,
     scans: Vec<Arc<FixedScan>>,
+    of_cache: OfCache,
 }
 
 impl Lineage {
-    pub(crate) fn new(plan: &LogicalPlan, state: &SessionState) -> Result<Self> {
+    pub(crate) fn new(plan: &LogicalPlan, state: &SessionState, of_cache: OfCache) -> Result<Self> {
         let mut config = state.config().clone();
         TURNED_OFF.iter().try_for_each(|key| config.options_mut().set(key, "false"))?;
         let files = Arc::new(FixedFiles::new(Arc::clone(&state.runtime_env().object_store_registry)));
@@ -51,18 +53,26 @@ impl Lineage {
         let mut scans = Vec::new();
         let plan = state.optimize(plan)?.transform_up_with_subqueries(|node| match node {
             LogicalPlan::TableScan(scan) if let Ok(table) = source_as_provider(&scan.source) => {
-                let fixed = Arc::new(FixedScan { table, files: Arc::clone(&files), first: OnceCell::new() });
+                let fixed = Arc::new(FixedScan { table, files: Arc::clone(&files), of_cache, first: OnceCell::new() });
                 scans.push(Arc::clone(&fixed));
                 let source = provider_as_source(fixed);
                 Ok(Transformed::yes(LogicalPlan::TableScan(TableScan { source, ..scan })))
             }
             other => Ok(Transformed::no(other)),
         })?;
-        Ok(Self { plan: plan.data, state, scans })
+        Ok(Self { plan: plan.data, state, scans, of_cache })
+    }
+
+    /// `instance` is what [`instantiate`](Self::instantiate) gave.
+    pub(crate) fn repeatability(&self, instance: &dyn ExecutionPlan) -> Result<Repeatability> {
+        match self.has_unfixed_source() {
+            true => Ok(repeatability::UNKNOWN_SOURCE),
+            false => repeatability::of(&self.plan, instance, self.of_cache),
+        }
     }
 
     /// Whether a table is asked anew for each run, and so may answer otherwise. It is known after the first.
-    pub(crate) fn has_unfixed_source(&self) -> bool {
+    fn has_unfixed_source(&self) -> bool {
         self.scans.iter().any(|scan| matches!(scan.first.get(), Some(None)) && !scan.table.is::<GenerateSeriesTable>())
     }
 
@@ -85,6 +95,7 @@ impl Lineage {
 struct FixedScan {
     table: Arc<dyn TableProvider>,
     files: Arc<FixedFiles>,
+    of_cache: OfCache,
     /// `None` if it is of a kind that cannot be copied, and so is asked for each time.
     first: OnceCell<Option<Arc<dyn ExecutionPlan>>>,
 }
@@ -114,7 +125,7 @@ impl TableProvider for FixedScan {
         let first = self.first.get_or_try_init(async || {
             let plan = self.table.scan_with_args(state, args.clone()).await?.into_inner();
             self.files.remember(plan.as_ref());
-            Result::<_>::Ok(crate::repeatability::is_known_source(plan.as_ref()).then_some(plan))
+            Result::<_>::Ok(repeatability::is_known_source(plan.as_ref(), self.of_cache).then_some(plan))
         });
         match first.await? {
             Some(plan) => reset_plan_states(Arc::clone(plan)).map(ScanResult::new),

@@ -13,13 +13,16 @@ use datafusion::datasource::{TableProvider, TableType, provider_as_source};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::ExecutionPlan;
 use tokio::sync::OnceCell;
 
-use crate::cache::{Cache, Target, lock};
 use crate::lineage::Lineage;
-use crate::scan::CacheScan;
+use crate::read::Cache;
+use crate::runtime::lock;
+use crate::segment::Target;
+
+use super::scan::CacheScan;
 
 pub(crate) struct CachedTable {
     name: String,
@@ -45,7 +48,7 @@ impl CachedTable {
         target: &Target,
         original: Option<Arc<dyn TableProvider>>,
     ) -> Result<Self> {
-        let lineage = Arc::new(Lineage::new(plan, state)?);
+        let lineage = Arc::new(Lineage::new(plan, state, CacheScan::repeatability_of)?);
         let schema = with_unique_names(lineage.schema());
         let lazy = LazyCache { lineage, target: target.clone(), cache: OnceCell::new() };
         Ok(Self { name: name.to_owned(), schema, original, lazy: Mutex::new(Some(Arc::new(lazy))) })
@@ -92,21 +95,19 @@ impl TableProvider for CachedTable {
         self.original.as_ref().map_or(TableType::Temporary, |original| original.table_type())
     }
 
-    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
-        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
-    }
-
+    /// Filters and limits are pushed into the physical scan later. By then the joins have been ordered, which goes by
+    /// the estimates that the filters make.
     async fn scan(
         &self,
         state: &dyn Session,
         projection: Option<&[usize]>,
-        filters: &[Expr],
+        _filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let Some(lazy) = lock(&self.lazy).clone() else { return self.scan_original(state, projection).await };
         let plan = || Cache::plan(&self.name, &self.schema, &lazy.lineage, &lazy.target);
         let cache = lazy.cache.get_or_try_init(plan).await?;
-        Ok(DataSourceExec::from_data_source(CacheScan::new(cache, state, projection, filters)?))
+        Ok(DataSourceExec::from_data_source(CacheScan::new(cache, projection)?))
     }
 
     async fn insert_into(

@@ -18,8 +18,8 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::stream::BoxStream;
 use url::Url;
 
-use crate::cache::lock;
-use crate::repeatability::source_of;
+use super::repeatability::source_of;
+use crate::runtime::lock;
 
 type Versions = Arc<Mutex<HashMap<Path, ObjectMeta>>>;
 

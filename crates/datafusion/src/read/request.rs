@@ -1,0 +1,96 @@
+//! What a scan wants: its columns, and the predicates that the planner has pushed into it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::error::Result;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{DynamicFilterTracking, PhysicalExpr};
+use datafusion::physical_plan::metrics::Count;
+use offheap::column::Filter;
+use offheap::internals::filter_batch;
+
+use crate::runtime::store_error;
+
+use super::filter::translate;
+
+#[derive(Clone)]
+pub(crate) struct Request {
+    /// Of the batches that the scan gives.
+    pub(crate) schema: SchemaRef,
+    /// The positions of those columns in the table.
+    pub(crate) projection: Vec<usize>,
+    /// The predicates that never change, as `EXPLAIN` shows them.
+    pub(crate) fixed: Vec<String>,
+    /// Those that a join, a sort with a limit or an aggregate narrows while the query runs. They are over `schema`.
+    /// They only save work, so the scan may give rows that fail them.
+    pub(crate) dynamic: Vec<Arc<dyn PhysicalExpr>>,
+    fixed_filter: Filter,
+    /// The positions in the table of the columns that the fixed predicates test.
+    tested: BTreeSet<usize>,
+    pub(crate) skipped_batches: Count,
+    pub(crate) computed_segments: Count,
+}
+
+impl Request {
+    /// For every row. Its counts are its own.
+    pub(crate) fn new(table: &SchemaRef, projection: Vec<usize>) -> Result<Self> {
+        Ok(Self {
+            schema: Arc::new(table.project(&projection)?),
+            projection,
+            fixed: Vec::new(),
+            dynamic: Vec::new(),
+            fixed_filter: Filter::all(),
+            tested: BTreeSet::new(),
+            skipped_batches: Count::new(),
+            computed_segments: Count::new(),
+        })
+    }
+
+    /// Takes what it can of a predicate over its columns, and says whether no row that fails it will be given.
+    pub(crate) fn push(&mut self, predicate: &Arc<dyn PhysicalExpr>) -> bool {
+        if DynamicFilterTracking::classify(predicate).contains_dynamic_filter() {
+            self.dynamic.push(Arc::clone(predicate));
+            return false;
+        }
+        let Some(translated) = translate(predicate, &self.schema) else { return false };
+        self.fixed_filter = std::mem::replace(&mut self.fixed_filter, Filter::all()).and(translated.filter);
+        self.tested.extend(collect_columns(predicate).iter().map(|column| self.projection[column.index()]));
+        self.fixed.push(predicate.to_string());
+        translated.is_exact
+    }
+
+    /// The same with some of its columns. It has no dynamic predicates, which would lose theirs.
+    pub(crate) fn project(&self, columns: &[usize]) -> Result<Self> {
+        let projection = columns.iter().map(|&column| self.projection[column]).collect();
+        Ok(Self { schema: Arc::new(self.schema.project(columns)?), projection, ..self.clone() })
+    }
+
+    /// The store's filter for the predicates as they are now.
+    pub(super) fn filter(&self) -> Filter {
+        let dynamic = self.dynamic.iter().filter_map(|predicate| translate(predicate, &self.schema));
+        dynamic.fold(self.fixed_filter.clone(), |all, one| all.and(one.filter))
+    }
+
+    /// The positions in the table of the columns that are given or tested.
+    pub(super) fn needed(&self) -> Vec<usize> {
+        self.tested.union(&self.projection.iter().copied().collect()).copied().collect()
+    }
+
+    /// The scan's columns of the rows that pass `filter`. The batch has at least the needed columns.
+    pub(super) fn select(&self, batch: &RecordBatch, filter: &Filter) -> Result<RecordBatch> {
+        if batch.num_columns() == 0 {
+            return self.conform(batch);
+        }
+        let names = self.schema.fields().iter().map(|field| field.name().as_str());
+        self.conform(&filter_batch(batch, names, filter).map_err(store_error)?)
+    }
+
+    /// The store's batches lack the schema's metadata.
+    pub(super) fn conform(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        Ok(RecordBatch::try_new_with_options(Arc::clone(&self.schema), batch.columns().to_vec(), &options)?)
+    }
+}
