@@ -4,17 +4,16 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 crates/spark/build.sh
 source crates/spark/common.sh
+use_spark
 build_checks
 
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
-# These JVMs live for a minute, which is too short for the optimizing compiler to repay its time.
-quick='-XX:TieredStopAtLevel=1 -XX:+UseSerialGC'
 
 check() {
     local master=$1 serializer=$2 compression=$3 seed=$4 encrypts=${5:-false}
     echo "== $master, $serializer, compression $compression, encryption $encrypts"
-    submit Checks --master "$master" --driver-java-options "$quick" --conf spark.executor.extraJavaOptions="$quick" \
+    submit --master "$master" --driver-java-options "$quick" --conf spark.executor.extraJavaOptions="$quick" \
         --conf spark.sql.cache.serializer=offheap.spark.OffheapSerializer \
         --conf spark.sql.cache.offheap.budget=4m \
         --conf spark.sql.cache.offheap.directory="$folder" \
@@ -23,10 +22,10 @@ check() {
         --conf spark.io.encryption.enabled="$encrypts" \
         --conf spark.local.dir="$folder" --conf spark.log.level=WARN \
         --conf spark.memory.offHeap.enabled=true --conf spark.memory.offHeap.size=256m \
-        -- "$folder" "$seed" 2>"$out/test.log" || { tail -n 100 "$out/test.log" && false; }
+        --class offheap.spark.Checks "$out/checks.jar" "$folder" "$seed" 2>"$out/test.log" || { tail -n 100 "$out/test.log" && false; }
 }
 
-check 'local[2]' JavaSerializer none 100
-check 'local[2]' KryoSerializer zstd 200
-check 'local-cluster[2,1,1024]' JavaSerializer lz4 300
-check 'local-cluster[2,1,1024]' KryoSerializer none 400 true
+check 'local[2]' JavaSerializer columns 100
+check 'local[2]' KryoSerializer none 200
+check 'local-cluster[2,1,1024]' JavaSerializer columns 300
+check 'local-cluster[2,1,1024]' KryoSerializer lz4 400 true

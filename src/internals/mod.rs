@@ -12,3 +12,9 @@ pub use crate::store::AsyncScan;
 pub use batches::{BatchBounds, filter_batch};
 pub use pack::{PackScan, next_pack, pack};
 pub use run::{FlatColumn, Run, write_unsafe_rows};
+
+/// Gives the system the pages that hold nothing. [`reclaim`](crate::BlockManager::reclaim) would evict blocks if another
+/// thread had just taken those pages.
+pub fn release_idle_pages(store: &crate::BlockManager) {
+    store.release_idle_pages();
+}

@@ -18,6 +18,8 @@ use super::run::Run;
 
 const GROUP: u8 = 1;
 const LZ4_CHUNK: u8 = 2;
+/// A batch is cut once it has half a vector of rows, or this much.
+const ENOUGH_BYTES: usize = 128 << 10;
 /// No budget has to hold what these allow, so wider rows are packed than in a store.
 const LIMITS: Limits = Limits { unit_bytes: 1 << 20, array_bytes: 0, table_bytes: 4 << 20, with_digests: false };
 
@@ -138,7 +140,10 @@ impl PackScan {
     /// The pack is malformed.
     pub fn next_batch(&mut self) -> Result<Option<&Batch>, RowError> {
         self.evaluator.clear();
-        while self.evaluator.batch.len < VECTOR / 2 && self.step().inspect_err(|_| self.source = Source::Empty)? {}
+        while self.evaluator.batch.len < VECTOR / 2
+            && self.evaluator.batch_size() < ENOUGH_BYTES
+            && self.step().inspect_err(|_| self.source = Source::Empty)?
+        {}
         Ok(Some(&self.evaluator.batch).filter(|batch| batch.len > 0))
     }
 

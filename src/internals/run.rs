@@ -144,28 +144,20 @@ fn read_numbers<T: Stored>(bytes: &[u8], values: &mut Vec<T>) {
     values.extend(bytes.chunks_exact(size_of::<T>()).map(T::read));
 }
 
-/// Makes `out` a chunk of Spark's UnsafeRows, from as many of `rows` as fit in about `most_bytes`, and at least one.
-/// Returns how many those are.
+/// Makes `out` a chunk of Spark's UnsafeRows.
 ///
 /// # Errors
-/// A row is too large for a chunk.
+/// The rows are too large for a chunk.
 ///
 /// # Panics
 /// The batch does not have these rows, or is not from a scan of columns that have the types of `schema`.
 pub fn write_unsafe_rows(
     batch: &Batch,
     schema: &Schema,
-    mut rows: Range<usize>,
-    most_bytes: usize,
+    rows: Range<usize>,
     out: &mut Vec<u8>,
-) -> Result<usize, RowError> {
-    let size = |rows: &Range<usize>| {
-        batch.columns.iter().map(|column| column.size(rows.clone()) + 8 * rows.len()).sum::<usize>()
-    };
-    while rows.len() > 1 && size(&rows) > most_bytes {
-        rows.end -= rows.len() / 2;
-    }
-    write_chunk(batch, schema, Layout::Spark, rows.clone(), out).map(|()| rows.len())
+) -> Result<(), RowError> {
+    write_chunk(batch, schema, Layout::Spark, rows, out)
 }
 
 fn write_chunk(

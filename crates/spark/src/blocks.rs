@@ -1,57 +1,76 @@
-//! A cached partition is one block, and each of its groups of rows is one item.
+//! A cached partition is one block of rows.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::sync::mpsc::Receiver;
+use std::time::Duration;
 
-use offheap::codec::Bytes;
-use offheap::{
-    BlockId, BlockManager, Compression, DatasetId, Origin, Pinned, Placement, Reader, StorageLevel, Stored, Writer,
-};
+use offheap::codec::Rows;
+use offheap::internals::{Run, release_idle_pages};
+use offheap::row::Schema;
+use offheap::{BlockEvent, BlockId, BlockManager, Compression, DatasetId, Reader, StorageLevel};
 
 use crate::error::{Error, Result};
+use crate::handles::lock;
+
+/// Giving pages back takes a moment, so it waits until there are this many, or the store is empty.
+const IDLE_BYTES_WORTH_RELEASING: usize = 1 << 20;
+
+pub(crate) type BlockReader = Reader<'static, Rows>;
 
 pub(crate) struct Store {
-    pub(crate) manager: BlockManager,
+    manager: BlockManager,
     /// The workspace that a store always holds.
-    pub(crate) empty_bytes: usize,
+    empty_bytes: usize,
     is_compressed: bool,
-    blocks_named: AtomicU32,
+    events: Mutex<Receiver<BlockEvent>>,
+}
+
+fn table(rdd: i32) -> DatasetId {
+    DatasetId::named(format!("rdd {rdd}"))
 }
 
 impl Store {
     pub(crate) fn open(budget: usize, directory: &str, quota: u64, compression: &str, encrypts: bool) -> Result<Self> {
-        let mut known = [Compression::None, Compression::Lz4, Compression::Zstd].into_iter();
+        let mut known = [Compression::Columns, Compression::None, Compression::Lz4, Compression::Zstd].into_iter();
         let chosen = known.find(|known| known.to_string().eq_ignore_ascii_case(compression));
         let chosen = chosen.ok_or_else(|| Error::Compression(compression.to_owned()))?;
         let builder = BlockManager::builder().memory(budget).disk(directory, quota).memory_compression(chosen);
         let manager = if encrypts { builder.encrypted() } else { builder }.build()?;
         let (empty_bytes, is_compressed) = (manager.stats().arena_bytes, chosen != Compression::None);
-        Ok(Self { manager, empty_bytes, is_compressed, blocks_named: AtomicU32::new(0) })
+        Ok(Self { events: manager.events().into(), manager, empty_bytes, is_compressed })
     }
 
-    pub(crate) fn writer(&self, rdd: i32, uses_disk: bool) -> Result<BlockWriter> {
+    /// `number` is not the partition's own: a retry, a replica and a remote read may each hold a copy of that.
+    pub(crate) fn block(&self, rdd: i32, number: i32, uses_disk: bool) -> Result<Block> {
         let level = StorageLevel::new(uses_disk, true, !self.is_compressed, false, 1)?;
-        // Not the partition's own number: a retry, a replica and a remote read may each hold a copy.
-        let id = DatasetId::named(format!("rdd {rdd}")).partition(self.blocks_named.fetch_add(1, Ordering::Relaxed));
-        let writer = self.manager.blocks(Bytes).writer(id.clone(), level, Origin::Recomputable)?;
-        Ok(BlockWriter { writer, block: Block { manager: self.manager.clone(), id } })
-    }
-}
-
-pub(crate) struct BlockWriter {
-    writer: Writer<Bytes>,
-    block: Block,
-}
-
-impl BlockWriter {
-    pub(crate) fn append(&mut self, group: &[u8]) -> Result<()> {
-        Ok(self.writer.push(group)?)
+        Ok(Block { manager: self.manager.clone(), id: table(rdd).partition(number.cast_unsigned()), level })
     }
 
-    pub(crate) fn finish(self) -> Result<Block> {
-        match self.writer.finish()? {
-            Stored::NotKept(reason) => Err(reason.into()),
-            _ => Ok(self.block),
-        }
+    /// The number of the next block that leaves the store, unless it is quiet for a second.
+    pub(crate) fn next_dropped(&self) -> Option<u32> {
+        let events = lock(&self.events);
+        std::iter::from_fn(|| events.recv_timeout(Duration::from_secs(1)).ok())
+            .find_map(|event| if let BlockEvent::Dropped(id) = event { id.partition() } else { None })
+    }
+
+    pub(crate) fn usage(&self) -> [u64; 6] {
+        let stats = self.manager.stats();
+        let memory = stats.arena_bytes.saturating_sub(self.empty_bytes) as u64;
+        [memory, stats.disk_bytes, stats.blocks as u64, stats.evictions, stats.damaged_reads, stats.spills]
+    }
+
+    pub(crate) fn usage_of(&self, rdds: &[i32]) -> Vec<[u64; 4]> {
+        let tables = self.manager.report().datasets.into_iter().map(|table| {
+            let memory = (table.serialized_bytes + table.off_heap_bytes) as u64;
+            (table.id, [table.cached_partitions as u64, memory, table.disk_bytes, table.spills])
+        });
+        let tables: HashMap<_, _> = tables.collect();
+        rdds.iter().map(|&rdd| tables.get(&Some(table(rdd))).copied().unwrap_or_default()).collect()
+    }
+
+    pub(crate) fn forget(&self, rdd: i32) {
+        self.manager.remove_dataset(&table(rdd));
     }
 }
 
@@ -59,37 +78,38 @@ impl BlockWriter {
 pub(crate) struct Block {
     manager: BlockManager,
     id: BlockId,
+    level: StorageLevel,
 }
 
 impl Block {
-    pub(crate) fn reader(&self, checks_first: bool) -> Result<BlockReader> {
-        let mut reader = self.manager.blocks(Bytes).get(&self.id)?.ok_or(Error::Evicted)?;
-        if checks_first && reader.placement() == Some(Placement::Disk) {
-            while reader.next_chunk()?.is_some() {}
-        }
-        Ok(BlockReader { reader, held: None })
+    /// Stores the runs if there is room. If not, the reader gives those that were taken and then takes the rest.
+    pub(crate) fn fill(
+        &self,
+        schema: &Schema,
+        runs: impl Iterator<Item = Result<Run>> + Send + 'static,
+    ) -> Result<BlockReader> {
+        // The store asks again if it finds the block's file damaged. Only Java can start the partition anew.
+        let mut runs = Some(runs);
+        let produce = move || runs.take().ok_or(Error::Damaged);
+        Ok(self.manager.blocks(Rows::new(schema)).try_get_or_compute(self.id.clone(), self.level, produce)?)
+    }
+
+    pub(crate) fn is_stored(&self) -> bool {
+        self.manager.status(&self.id).is_some()
+    }
+
+    pub(crate) fn reader(&self, schema: &Schema) -> Result<BlockReader> {
+        self.manager.blocks(Rows::new(schema)).get(&self.id)?.ok_or(Error::Evicted)
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        self.manager.remove(&self.id);
-    }
-}
-
-pub(crate) struct BlockReader {
-    reader: Reader<'static, Bytes>,
-    /// The chunk that was read last, and the number of its first group.
-    held: Option<(Pinned<Bytes>, usize)>,
-}
-
-impl BlockReader {
-    pub(crate) fn group(&mut self, number: usize) -> Result<&[u8]> {
-        self.held.take_if(|(chunk, first)| !(*first..*first + chunk.len()).contains(&number));
-        if self.held.is_none() {
-            self.reader.seek(number as u64);
-            self.held = self.reader.next_chunk()?.map(|chunk| (chunk, number));
+        if self.manager.remove(&self.id) {
+            let stats = self.manager.stats();
+            if stats.idle_bytes >= IDLE_BYTES_WORTH_RELEASING || stats.blocks == 0 {
+                release_idle_pages(&self.manager);
+            }
         }
-        self.held.as_ref().and_then(|(chunk, first)| chunk.get(number - first)).ok_or(Error::Range("the group"))
     }
 }

@@ -22,6 +22,13 @@ pub(crate) fn get<T: Any + Send + Sync>(handle: i64) -> Result<Arc<T>> {
     value.and_then(|value| value.downcast().ok()).ok_or(Error::Handle(handle))
 }
 
+/// Closes the handle and gives its value, which no other thread may be using.
+pub(crate) fn take<T: Any + Send + Sync>(handle: i64) -> Result<T> {
+    let value = get::<T>(handle)?;
+    close(handle);
+    Arc::into_inner(value).ok_or(Error::Handle(handle))
+}
+
 pub(crate) fn close(handle: i64) {
     // Bound to a name, so that any file is deleted after the lock is released.
     let _closed = lock(&OPEN).remove(&handle);

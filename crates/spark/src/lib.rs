@@ -3,7 +3,11 @@
 #![deny(clippy::unwrap_used)]
 
 mod blocks;
-mod encoder;
+mod columns;
+mod cursor;
 mod error;
 mod exports;
+mod filter;
 mod handles;
+mod input;
+mod runs;

@@ -209,6 +209,11 @@ impl BlockManager {
         self.store.storage.reclaim(bytes)
     }
 
+    #[cfg(feature = "internals")]
+    pub(crate) fn release_idle_pages(&self) {
+        self.store.storage.release_idle_pages();
+    }
+
     /// Changes the budget. To lower it, blocks are evicted as by [`BlockManager::reclaim`]. It goes
     /// no lower than what then remains, so call again once pins and reservations have gone. It also
     /// keeps room to read the largest item of an irreplaceable block.

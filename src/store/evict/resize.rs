@@ -28,6 +28,13 @@ impl Storage {
         })
     }
 
+    #[cfg(feature = "internals")]
+    pub(crate) fn release_idle_pages(&self) {
+        // The goal is out of reach while anything is stored, and only the idle pages go.
+        let _ = self.budget.arena.purge_down_to(0);
+        arena::trim_system_heap();
+    }
+
     pub(crate) fn set_memory(&self, bytes: usize) -> Result<Resized, Error> {
         let budget = &self.budget;
         if bytes < budget.lowest_limit() {

@@ -7,94 +7,156 @@ import java.io.DataOutputStream;
 import java.io.IOException;
 import java.io.StreamCorruptedException;
 import java.nio.ByteBuffer;
-import java.util.ArrayList;
+import java.nio.charset.StandardCharsets;
+import java.util.ArrayDeque;
+import java.util.Deque;
 import java.util.List;
-import org.apache.spark.sql.catalyst.expressions.UnsafeRow;
+import java.util.zip.CRC32C;
+import org.apache.spark.TaskContext;
+import org.apache.spark.unsafe.Platform;
 
 /**
  * A batch on Spark's disk or network. It never outlives its application, so it has no version.
  *
  * <pre>
- * index length | its complement | index | CRC32C of the index | for each group: 1 and its chunk, or 0 to end early
+ * the header | each pack | END, or LOST if the rest of the rows could not be read
  * </pre>
+ *
+ * The header and each pack are a length, its complement, a CRC32C and the bytes.
  */
 final class BatchFormat {
-  record Index(Home home, boolean isLast, List<Group> groups) {}
+  private static final int END = -1;
+  private static final int LOST = -2;
+  /** A task reads a remote partition from the heap if it is no larger, which spares it packing the rows again. */
+  private static final long LARGEST_ON_HEAP = 64 << 20;
 
-  private BatchFormat() {}
+  record Header(Home home, boolean isLast, Size size) {}
 
-  static void write(Home home, boolean isLast, Contents contents, DataOutput out) throws IOException {
-    List<Group> groups = contents.groups();
-    byte[] index = toBytes(new Index(home, isLast, groups));
-    out.writeInt(index.length);
-    out.writeInt(~index.length);
-    out.write(index);
-    out.writeInt(Group.checksumOf(index));
-    if (groups.isEmpty()) return;
-    try (Contents.Reader reader = contents.open(false)) {
-      for (int i = 0; i < groups.size(); i++) {
-        byte[] bytes = reader.read(i, groups.get(i).length());
-        out.writeBoolean(true);
-        out.write(bytes, 0, groups.get(i).length());
-      }
-    } catch (LostException e) {
-      out.writeBoolean(false);
-    }
+  private final DataInput in;
+  private boolean hasEnded;
+  private String loss;
+
+  private BatchFormat(DataInput in) {
+    this.in = in;
   }
 
-  private static byte[] toBytes(Index index) throws IOException {
+  static void write(Header header, Contents contents, DataOutput out) throws IOException {
+    writeChecked(toBytes(header), out);
+    int last = END;
+    try (Contents.Packs packs = contents.packs()) {
+      for (byte[] pack = packs.next(); pack != null; pack = packs.next()) {
+        writeChecked(pack, out);
+      }
+    } catch (LostException e) {
+      last = LOST;
+    }
+    out.writeInt(last);
+    out.writeInt(~last);
+  }
+
+  private static void writeChecked(byte[] bytes, DataOutput out) throws IOException {
+    out.writeInt(bytes.length);
+    out.writeInt(~bytes.length);
+    out.writeInt(checksumOf(bytes));
+    out.write(bytes);
+  }
+
+  private static byte[] toBytes(Header header) throws IOException {
     var bytes = new ByteArrayOutputStream();
     var out = new DataOutputStream(bytes);
-    out.writeInt(index.home.rdd());
-    out.writeInt(index.home.partition());
-    out.writeBoolean(index.home.isNative());
-    out.writeBoolean(index.home.usesDisk());
-    out.writeBoolean(index.isLast);
-    for (Group group : index.groups) {
-      out.writeInt(group.stats().numFields());
-      out.writeInt(group.stats().getSizeInBytes());
-      out.write(group.stats().getBytes());
-      out.writeInt(group.numRows());
-      out.writeInt(group.length());
-      out.writeInt(group.checksum());
-    }
+    out.writeBoolean(header.isLast);
+    out.writeLong(header.size.rows());
+    out.writeLong(header.size.bytes());
+    out.writeInt(header.home.rdd());
+    out.writeInt(header.home.partition());
+    out.writeBoolean(header.home.isNative());
+    out.writeBoolean(header.home.usesDisk());
+    out.writeBytes(header.home.ddl());
     return bytes.toByteArray();
   }
 
-  static Index readIndex(DataInput in) throws IOException {
-    int length = in.readInt();
-    requireIntact(length >= 0 && in.readInt() == ~length);
-    byte[] bytes = new byte[length];
-    in.readFully(bytes);
-    requireIntact(in.readInt() == Group.checksumOf(bytes));
+  static Header readHeader(DataInput in) throws IOException {
+    var reader = new BatchFormat(in);
+    byte[] bytes = reader.readChecked();
+    requireIntact(bytes != null);
     ByteBuffer rest = ByteBuffer.wrap(bytes);
-    var home = new Home(rest.getInt(), rest.getInt(), rest.get() != 0, rest.get() != 0);
-    var index = new Index(home, rest.get() != 0, new ArrayList<>());
-    while (rest.hasRemaining()) {
-      var stats = new UnsafeRow(rest.getInt());
-      byte[] row = new byte[rest.getInt()];
-      rest.get(row);
-      stats.pointTo(row, row.length);
-      index.groups.add(new Group(rest.getInt(), rest.getInt(), rest.getInt(), stats));
-    }
-    return index;
+    boolean isLast = rest.get() != 0;
+    var size = new Size(rest.getLong(), rest.getLong());
+    var home = new Home(rest.getInt(), rest.getInt(), rest.get() != 0, rest.get() != 0,
+        StandardCharsets.US_ASCII.decode(rest).toString());
+    return new Header(home, isLast, size);
   }
 
-  static Contents readContents(Index index, DataInput in) throws IOException {
-    try (Contents.Builder builder = index.home.builder()) {
-      boolean isIntact = true;
-      for (Group group : index.groups) {
-        if (!in.readBoolean()) return new Contents.Lost(index.groups, "it was lost before Spark copied it");
-        byte[] bytes = new byte[group.length()];
-        in.readFully(bytes);
-        isIntact &= Group.checksumOf(bytes) == group.checksum();
-        if (isIntact) builder.add(new Chunk(group, bytes));
-      }
-      return isIntact ? builder.build() : new Contents.Lost(index.groups, "Spark's copy of it is damaged");
+  static Contents readContents(Home home, DataInput in) throws IOException {
+    var reader = new BatchFormat(in);
+    // Outside a task this is a replica, which belongs in the store.
+    long room = !home.isNative() ? Long.MAX_VALUE : TaskContext.get() != null ? LARGEST_ON_HEAP : 0;
+    Deque<byte[]> packs = new ArrayDeque<>();
+    for (byte[] pack; room > 0 && (pack = reader.readChecked()) != null; room -= pack.length) {
+      packs.add(pack);
     }
+    Contents contents = room > 0 ? new HeapContents(List.copyOf(packs)) : reader.store(home, packs);
+    try {
+      while (!reader.hasEnded) reader.readChecked();
+    } finally {
+      if (reader.loss != null || !reader.hasEnded) contents.release();
+    }
+    return reader.loss == null ? contents : new Contents.Lost(reader.loss);
+  }
+
+  /** Stores these packs and those that follow. */
+  private Contents store(Home home, Deque<byte[]> first) {
+    long schema = Native.schema(home.ddl());
+    Deque<Long> unpacked = new ArrayDeque<>();
+    try (Runs runs = new Runs() {
+      @Override
+      long compute() {
+        for (byte[] pack; unpacked.isEmpty() && (pack = first.isEmpty() ? nextPack() : first.remove()) != null; ) {
+          for (long run : Native.unpack(schema, pack)) unpacked.add(run);
+        }
+        return unpacked.isEmpty() ? 0 : unpacked.remove();
+      }
+    }) {
+      return NativeContents.fill(home, schema, runs, false);
+    } finally {
+      unpacked.forEach(Native::close);
+      Native.close(schema);
+    }
+  }
+
+  private byte[] nextPack() {
+    try {
+      return readChecked();
+    } catch (IOException e) {
+      Platform.throwException(e);
+      return null;
+    }
+  }
+
+  /** Null at the end, or if the bytes are damaged. */
+  private byte[] readChecked() throws IOException {
+    if (hasEnded) return null;
+    int length = in.readInt();
+    requireIntact(length >= LOST && in.readInt() == ~length);
+    if (length < 0) {
+      hasEnded = true;
+      if (length == LOST) loss = "it was lost before Spark copied it";
+      return null;
+    }
+    int checksum = in.readInt();
+    byte[] bytes = new byte[length];
+    in.readFully(bytes);
+    if (checksumOf(bytes) != checksum) loss = "Spark's copy of it is damaged";
+    return loss == null ? bytes : null;
+  }
+
+  private static int checksumOf(byte[] bytes) {
+    var checksum = new CRC32C();
+    checksum.update(bytes);
+    return (int) checksum.getValue();
   }
 
   private static void requireIntact(boolean isIntact) throws StreamCorruptedException {
-    if (!isIntact) throw new StreamCorruptedException("the index of a cached offheap batch is damaged");
+    if (!isIntact) throw new StreamCorruptedException("a cached offheap batch is damaged");
   }
 }

@@ -1,43 +1,45 @@
 package offheap.spark;
 
-import java.util.List;
-
-/** Groups of rows, and wherever their bytes are. It never changes, though the bytes may be lost. */
+/** The rows of a batch, wherever they are. They never change, though they may be lost. */
 interface Contents {
-  List<Group> groups();
+  /** With {@code checksFirst}, damage is found before any row is given. */
+  Sources open(boolean checksFirst) throws LostException;
 
-  /** With {@code checksFirst}, damage is found now instead of part-way. */
-  Reader open(boolean checksFirst) throws LostException;
+  /** The rows as packs, for Spark's disk or network. */
+  Packs packs() throws LostException;
 
-  /** Frees the bytes. Readers that are open can still finish. */
-  void release();
+  default long heapBytes() {
+    return 0;
+  }
 
-  interface Reader extends AutoCloseable {
-    /** At least the first {@code length} bytes of a group, valid until the next call. */
-    byte[] read(int group, int length) throws LostException;
+  /** Frees the rows. Scans that have started can still finish. */
+  default void release() {}
+
+  interface Sources {
+    /** Has the cursor scan the next part of the rows. False at the end. */
+    boolean start(long cursor) throws LostException;
+
+    /** If scanning failed because the plan that computes these rows did, throws what that threw. */
+    default void rethrowFailure() {}
+  }
+
+  interface Packs extends AutoCloseable {
+    /** Null at the end. */
+    byte[] next() throws LostException;
 
     @Override
     default void close() {}
   }
 
-  interface Builder extends AutoCloseable {
-    void add(Chunk chunk);
-
-    Contents build();
-
-    /** Frees what was added, unless it was built. */
+  record Lost(String reason) implements Contents {
     @Override
-    default void close() {}
-  }
-
-  /** Contents whose bytes are gone. */
-  record Lost(List<Group> groups, String reason) implements Contents {
-    @Override
-    public Reader open(boolean checksFirst) throws LostException {
+    public Sources open(boolean checksFirst) throws LostException {
       throw new LostException(reason);
     }
 
     @Override
-    public void release() {}
+    public Packs packs() throws LostException {
+      throw new LostException(reason);
+    }
   }
 }

@@ -1,33 +1,57 @@
 package offheap.spark;
 
-import java.util.Arrays;
-import java.util.NoSuchElementException;
-import java.util.function.ToIntFunction;
+import java.io.Serializable;
 import org.apache.spark.Partition;
 import org.apache.spark.TaskContext;
 import org.apache.spark.rdd.RDD;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.columnar.CachedBatch;
-import org.apache.spark.sql.types.StructType;
-import scala.collection.AbstractIterator;
+import org.apache.spark.sql.types.DataType;
+import org.apache.spark.sql.vectorized.ColumnarBatch;
 import scala.collection.Iterator;
 import scala.reflect.ClassTag;
 
-/** Some columns of cached batches, as rows. */
-final class DecodingRDD extends RDD<InternalRow> {
+/** Some columns of cached batches, as rows or as column vectors. */
+final class DecodingRDD<T> extends RDD<T> {
   private static final long serialVersionUID = 1;
 
   private final RDD<CachedBatch> batches;
   private final EncodingRDD source;
-  private final StructType schema;
-  private final int[] selected;
+  private final int[] columns;
+  private final Output<T> output;
 
-  DecodingRDD(RDD<CachedBatch> batches, StructType schema, int[] selected) {
-    super(batches, ClassTag.apply(InternalRow.class));
+  private interface Output<T> extends Serializable {
+    Iterator<T> of(PartitionScan scan);
+  }
+
+  private record Rows(int width) implements Output<InternalRow> {
+    @Override
+    public Iterator<InternalRow> of(PartitionScan scan) {
+      return new UnsafeRows(scan, width);
+    }
+  }
+
+  private record Vectors(DataType[] types, int batchRows) implements Output<ColumnarBatch> {
+    @Override
+    public Iterator<ColumnarBatch> of(PartitionScan scan) {
+      return new ColumnBatches(scan, types, batchRows);
+    }
+  }
+
+  private DecodingRDD(RDD<CachedBatch> batches, int[] columns, Class<T> type, Output<T> output) {
+    super(batches, ClassTag.apply(type));
     this.batches = batches;
     this.source = EncodingRDD.behind(batches);
-    this.schema = schema;
-    this.selected = selected;
+    this.columns = columns;
+    this.output = output;
+  }
+
+  static RDD<InternalRow> ofRows(RDD<CachedBatch> batches, int[] columns) {
+    return new DecodingRDD<>(batches, columns, InternalRow.class, new Rows(columns.length));
+  }
+
+  static RDD<ColumnarBatch> ofVectors(RDD<CachedBatch> batches, int[] columns, DataType[] types, int batchRows) {
+    return new DecodingRDD<>(batches, columns, ColumnarBatch.class, new Vectors(types, batchRows));
   }
 
   @Override
@@ -36,36 +60,7 @@ final class DecodingRDD extends RDD<InternalRow> {
   }
 
   @Override
-  public Iterator<InternalRow> compute(Partition partition, TaskContext task) {
-    CompactColumn[] columns = CompactColumn.of(schema, selected);
-    var reader = new PartitionReader(
-        "partition " + partition.index() + " of the cache of RDD " + source.id(),
-        batches.iterator(partition, task),
-        () -> source.chunks(partition, task),
-        source.repeatsInOrder(),
-        bytesWanted(columns));
-    var rows = new UnsafeRows(columns);
-    return new AbstractIterator<>() {
-      @Override
-      public boolean hasNext() {
-        if (rows.hasNext()) return true;
-        Chunk chunk = reader.next();
-        if (chunk != null) rows.pointTo(chunk);
-        return chunk != null;
-      }
-
-      @Override
-      public InternalRow next() {
-        if (!hasNext()) throw new NoSuchElementException();
-        return rows.next();
-      }
-    };
-  }
-
-  /** A chunk's payloads follow its rows, so a scan of fixed-width columns leaves them where they are. */
-  private static ToIntFunction<Group> bytesWanted(CompactColumn[] columns) {
-    if (columns.length == 0) return group -> 0;
-    if (Arrays.stream(columns).anyMatch(column -> column.kind.hasPayload())) return Group::length;
-    return group -> CompactColumn.HEADER + group.numRows() * columns[0].stride;
+  public Iterator<T> compute(Partition partition, TaskContext task) {
+    return output.of(new PartitionScan(batches, source, partition, task, columns, output instanceof Vectors));
   }
 }

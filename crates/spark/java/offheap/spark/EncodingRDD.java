@@ -1,6 +1,6 @@
 package offheap.spark;
 
-import java.util.Iterator;
+import java.util.List;
 import org.apache.spark.Partition;
 import org.apache.spark.TaskContext;
 import org.apache.spark.rdd.DeterministicLevel;
@@ -8,36 +8,54 @@ import org.apache.spark.rdd.RDD;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.columnar.CachedBatch;
 import org.apache.spark.sql.types.StructType;
+import org.apache.spark.sql.vectorized.ColumnarBatch;
+import org.apache.spark.storage.RDDBlockId;
 import org.apache.spark.storage.StorageLevel;
 import scala.collection.AbstractIterator;
+import scala.collection.Iterator;
 import scala.reflect.ClassTag;
 
-/** Rows as batches. Spark persists the RDD that it derives from this one. */
+/** Rows or columns as batches. Spark persists the RDD that it derives from this one. */
 final class EncodingRDD extends RDD<CachedBatch> {
   private static final long serialVersionUID = 1;
-  /** A chunk must stay below half of the smallest G1 region, or it would be allocated as a huge object. */
-  private static final int LARGEST_GROUP = 384 << 10;
-  private static final int GROUPS_PER_HEAP_BATCH = 16;
+  /** A run's array must stay below half of the smallest G1 region, or it would be allocated as a huge object. */
+  private static final int LARGEST_RUN = 384 << 10;
+  /** Where Spark keeps the bytes, this much is packed at a time. Dictionaries gain little from more. */
+  private static final int ROWS_PER_PACK = 1 << 16;
+  private static final int BYTES_PER_PACK = 16 << 20;
 
+  /** One of these two is null. */
   private final RDD<InternalRow> rows;
-  private final StructType schema;
+  private final RDD<ColumnarBatch> vectors;
+  private final StructType columns;
   private final StorageLevel level;
-  private final int groupBytes;
+  private final int runBytes;
   private final boolean repeatsInOrder;
   private int persistedId;
 
-  EncodingRDD(RDD<InternalRow> rows, StructType schema, StorageLevel level, Settings settings) {
-    super(rows, ClassTag.apply(CachedBatch.class));
+  EncodingRDD(RDD<InternalRow> rows, RDD<ColumnarBatch> vectors, StructType columns, StorageLevel level,
+      Settings settings) {
+    super(rows != null ? rows : vectors, ClassTag.apply(CachedBatch.class));
     this.rows = rows;
-    this.schema = schema;
+    this.vectors = vectors;
+    this.columns = columns;
     this.level = level;
-    groupBytes = (int) Math.min(LARGEST_GROUP, settings.budget() / 64);
-    repeatsInOrder = rows.outputDeterministicLevel().equals(DeterministicLevel.DETERMINATE());
+    runBytes = (int) Math.min(LARGEST_RUN, settings.budget() / 64);
+    repeatsInOrder = input().outputDeterministicLevel().equals(DeterministicLevel.DETERMINATE());
+  }
+
+  /** Whether the store holds the rows at this level. At the others Spark would never tell it to free them. */
+  static boolean isNative(StorageLevel level) {
+    return level.useMemory() && level.deserialized();
   }
 
   /** The one that the batches of {@code cached} came from. */
   static EncodingRDD behind(RDD<?> cached) {
     return cached instanceof EncodingRDD found ? found : behind(cached.dependencies().head().rdd());
+  }
+
+  private RDD<?> input() {
+    return rows != null ? rows : vectors;
   }
 
   /** Spark calls this on the driver, after it has persisted the derived RDD and before it ships any task. */
@@ -46,7 +64,7 @@ final class EncodingRDD extends RDD<CachedBatch> {
     var persisted = context().getPersistentRDDs().values()
         .find(rdd -> rdd.dependencies().exists(on -> on.rdd() == this));
     persistedId = persisted.isDefined() ? persisted.get().id() : id();
-    return rows.partitions();
+    return input().partitions();
   }
 
   /** False behind a shuffle, where a partition that is computed again may come in another order. */
@@ -54,14 +72,30 @@ final class EncodingRDD extends RDD<CachedBatch> {
     return repeatsInOrder;
   }
 
-  Iterator<Chunk> chunks(Partition partition, TaskContext task) {
-    return new ChunkEncoder(rows.iterator(partition, task), schema, groupBytes);
+  RDDBlockId block(Partition partition) {
+    return new RDDBlockId(persistedId, partition.index());
+  }
+
+  /** The store's schema, until the task ends. */
+  long openSchema() {
+    return Tasks.closeAtEnd(Native.schema(Kind.ddlOf(columns)));
+  }
+
+  /** Computes a partition. */
+  Runs runs(Partition partition, TaskContext task, long schema) {
+    if (isNative(level)) Store.get().counts().addComputation(persistedId, partition.index());
+    Runs runs = rows != null
+        ? new RowRuns(rows.iterator(partition, task), columns, schema, runBytes)
+        : new ColumnRuns(vectors.iterator(partition, task), columns, schema, runBytes);
+    Tasks.atEnd(runs::close);
+    return runs;
   }
 
   @Override
-  public scala.collection.Iterator<CachedBatch> compute(Partition partition, TaskContext task) {
-    var home = new Home(persistedId, partition.index(), level.useMemory() && level.deserialized(), level.useDisk());
-    Iterator<Chunk> chunks = chunks(partition, task);
+  public Iterator<CachedBatch> compute(Partition partition, TaskContext task) {
+    var home = new Home(persistedId, partition.index(), isNative(level), level.useDisk(), Kind.ddlOf(columns));
+    long schema = openSchema();
+    Runs runs = runs(partition, task, schema);
     return new AbstractIterator<>() {
       private boolean hasEnded;
 
@@ -72,14 +106,30 @@ final class EncodingRDD extends RDD<CachedBatch> {
 
       @Override
       public CachedBatch next() {
-        try (Contents.Builder builder = home.builder()) {
-          for (int i = 0; (home.isNative() || i < GROUPS_PER_HEAP_BATCH) && chunks.hasNext(); i++) {
-            builder.add(chunks.next());
-          }
-          hasEnded = !chunks.hasNext();
-          return new OffheapBatch(home, hasEnded, builder.build());
-        }
+        OffheapBatch batch = home.isNative() ? store(home, schema, runs) : pack(home, runs);
+        hasEnded = batch.isLast();
+        return batch;
       }
     };
+  }
+
+  private static OffheapBatch store(Home home, long schema, Runs runs) {
+    Contents contents = NativeContents.fill(home, schema, runs, true);
+    boolean isKept = contents instanceof NativeContents stored && stored.isKept();
+    return new OffheapBatch(home, true, isKept ? new Size(runs.rowsTaken(), runs.bytesTaken()) : Size.UNKNOWN, contents);
+  }
+
+  private static OffheapBatch pack(Home home, Runs runs) {
+    long rowsBefore = runs.rowsTaken();
+    long bytesBefore = runs.bytesTaken();
+    byte[][] packs;
+    try {
+      packs = Native.pack(runs.takeWhile(
+          run -> runs.rowsTaken() - rowsBefore < ROWS_PER_PACK && runs.bytesTaken() - bytesBefore < BYTES_PER_PACK));
+    } finally {
+      runs.rethrowFailure();
+    }
+    var size = new Size(runs.rowsTaken() - rowsBefore, runs.bytesTaken() - bytesBefore);
+    return new OffheapBatch(home, !runs.hasNext(), size, new HeapContents(List.of(packs)));
   }
 }

@@ -1,31 +1,28 @@
 package offheap.spark;
 
-import java.util.ArrayList;
+import java.util.Iterator;
 import java.util.List;
 
-/** Bytes on their way to or from a level at which Spark keeps them itself, and would never free a native block. */
-record HeapContents(List<Group> groups, List<byte[]> chunks) implements Contents {
+/** Packed rows on their way to or from a place where Spark keeps the bytes itself. */
+record HeapContents(List<byte[]> all) implements Contents {
   @Override
-  public Reader open(boolean checksFirst) {
-    return (group, length) -> chunks.get(group);
+  public Sources open(boolean checksFirst) {
+    Iterator<byte[]> rest = all.iterator();
+    return cursor -> {
+      if (!rest.hasNext()) return false;
+      Native.startPack(cursor, rest.next());
+      return true;
+    };
   }
 
   @Override
-  public void release() {}
+  public Packs packs() {
+    Iterator<byte[]> rest = all.iterator();
+    return () -> rest.hasNext() ? rest.next() : null;
+  }
 
-  static Builder builder() {
-    var contents = new HeapContents(new ArrayList<>(), new ArrayList<>());
-    return new Builder() {
-      @Override
-      public void add(Chunk chunk) {
-        contents.groups.add(chunk.group());
-        contents.chunks.add(chunk.bytes());
-      }
-
-      @Override
-      public Contents build() {
-        return contents;
-      }
-    };
+  @Override
+  public long heapBytes() {
+    return all.stream().mapToLong(pack -> pack.length).sum();
   }
 }

@@ -1,38 +1,42 @@
 package offheap.spark;
 
+import java.util.EnumSet;
+import java.util.Map;
 import java.util.StringJoiner;
 import org.apache.spark.sql.types.*;
 
-/** How a Spark type lies in a compact row. Types that lie alike are one type to the store. */
+/** How the store holds a Spark type. Types that lie alike in a row are one type to the store. */
 enum Kind {
-  VOID("void", 0),
-  BOOLEAN("boolean", 1),
-  BYTE("tinyint", 1),
-  SHORT("smallint", 2),
-  INT("int", 4),
-  LONG("bigint", 8),
-  FLOAT("float", 4),
-  DOUBLE("double", 8),
-  WIDE_DECIMAL("decimal(38,0)", 16),
-  INTERVAL("interval", 16),
-  BYTES("binary", 4),
-  VARIANT("variant", 4),
-  NESTED(null, 4);
+  VOID("void"),
+  BOOLEAN("boolean"),
+  BYTE("tinyint"),
+  SHORT("smallint"),
+  INT("int"),
+  LONG("bigint"),
+  FLOAT("float"),
+  DOUBLE("double"),
+  WIDE_DECIMAL("decimal(38,0)"),
+  INTERVAL("interval"),
+  BYTES("binary"),
+  VARIANT("variant"),
+  NESTED(null);
 
   private static final int MAX_DEPTH = 60;
   private static final int MAX_FIELDS = 1 << 18;
+  /** These are matched by name, because not every Spark has their classes. */
+  private static final Map<String, Kind> LATER_TYPES =
+      Map.of("VariantType", VARIANT, "TimeType", LONG, "GeometryType", BYTES, "GeographyType", BYTES);
 
   private final String ddl;
-  /** Of the value, or of its slot if it has a payload. */
-  final int width;
 
-  Kind(String ddl, int width) {
+  Kind(String ddl) {
     this.ddl = ddl;
-    this.width = width;
   }
 
-  boolean hasPayload() {
-    return this == BYTES || this == VARIANT || this == NESTED;
+  /** Whether every Spark has column vectors of this type, whose values are plain numbers or bytes. */
+  static boolean isFlat(DataType type) {
+    Kind kind = type instanceof UserDefinedType || ofLaterType(type) != null ? null : of(type);
+    return kind != null && (kind == BYTES || EnumSet.range(BOOLEAN, DOUBLE).contains(kind));
   }
 
   /** Null if the store has no such type. */
@@ -43,7 +47,7 @@ enum Kind {
     if (type instanceof ByteType) return BYTE;
     if (type instanceof ShortType) return SHORT;
     if (type instanceof IntegerType || type instanceof DateType || type instanceof YearMonthIntervalType) return INT;
-    if (type instanceof LongType || type instanceof TimeType || type instanceof DayTimeIntervalType) return LONG;
+    if (type instanceof LongType || type instanceof DayTimeIntervalType) return LONG;
     if (type instanceof TimestampType || type instanceof TimestampNTZType) return LONG;
     if (type instanceof FloatType) return FLOAT;
     if (type instanceof DoubleType) return DOUBLE;
@@ -51,13 +55,12 @@ enum Kind {
       return decimal.precision() <= Decimal.MAX_LONG_DIGITS() ? LONG : WIDE_DECIMAL;
     }
     if (type instanceof CalendarIntervalType) return INTERVAL;
-    if (type instanceof StringType || type instanceof BinaryType || isSpatial(type)) return BYTES;
-    if (type instanceof VariantType) return VARIANT;
-    return type instanceof ArrayType || type instanceof MapType || type instanceof StructType ? NESTED : null;
+    if (type instanceof StringType || type instanceof BinaryType) return BYTES;
+    return type instanceof ArrayType || type instanceof MapType || type instanceof StructType ? NESTED : ofLaterType(type);
   }
 
-  private static boolean isSpatial(DataType type) {
-    return type instanceof GeometryType || type instanceof GeographyType;
+  private static Kind ofLaterType(DataType type) {
+    return LATER_TYPES.get(type.getClass().getSimpleName().replace("$", ""));
   }
 
   /** The store's schema for these columns, or null if it cannot hold them. */

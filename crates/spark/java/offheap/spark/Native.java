@@ -5,6 +5,7 @@ import java.io.InputStream;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.function.LongSupplier;
 
 /** The native library. Each function throws a RuntimeException if it fails, or is given a closed handle. */
 final class Native {
@@ -31,26 +32,75 @@ final class Native {
 
   static native long store(long budget, String directory, long quota, String compression, boolean encrypts);
 
-  /** Writes the components of a {@link Usage}, in order. */
-  static native void usage(long store, long[] into);
+  /** Bytes in memory, bytes on disk, blocks, evictions, damaged reads and spills. */
+  static native long[] usage(long store);
 
-  static native long encoder(String ddl);
+  /** For each of these RDDs: blocks, bytes in memory, bytes on disk and spills. */
+  static native long[] usageOf(long store, int[] rdds);
 
-  /** Validates UnsafeRows, each after its little-endian length, and gives one chunk of compact rows. */
-  static native byte[] encode(long encoder, byte[] rows, int length);
+  /** Drops the store's counts for an RDD that is no longer cached. */
+  static native void forget(long store, int rdd);
 
-  static native long writer(long store, int rdd, boolean usesDisk);
+  /** Waits for a block to leave the store, and gives its number. Gives -1 after a quiet second. */
+  static native long nextDropped(long store);
 
-  static native void append(long writer, byte[] group);
+  static native long schema(String ddl);
 
-  /** Gives the block, or throws the reason why it was not kept. */
-  static native long finish(long writer);
+  /** Validates rows and gives a run of them. They are UnsafeRows, each after its length, or else columns. */
+  static native long run(long schema, byte[] bytes, int length, boolean isColumns);
 
-  /** Pins a block. With {@code checksFirst}, damage to its file is found now instead of part-way. */
-  static native long reader(long block, boolean checksFirst);
+  static native long rows(long run);
 
-  /** Copies the first bytes of a group. */
-  static native void read(long reader, int group, byte[] into, int length);
+  /** What a run's rows take, uncompressed. */
+  static native long bytes(long run);
+
+  static native boolean hasRowLongerThan(long run, long bytes);
+
+  /** Packs runs into bytes that need no store. The supplier gives each run, and then 0, or -1 if it has failed. */
+  static native byte[][] pack(LongSupplier runs);
+
+  /** Gives the runs of a pack. */
+  static native long[] unpack(long schema, byte[] pack);
+
+  /** Names a block, which is removed when the handle is closed. */
+  static native long block(long store, int rdd, int number, boolean usesDisk);
+
+  /**
+   * Stores runs, which come as for {@link #pack}, and gives a reader of them. If there is no room, it returns early,
+   * and reading the reader takes the rest of the runs.
+   */
+  static native long fill(long block, long schema, LongSupplier runs);
+
+  static native boolean isStored(long block);
+
+  /** Pins a block. */
+  static native long reader(long block, long schema);
+
+  /** Null at the end. */
+  static native byte[] nextPack(long reader);
+
+  /** Starts a scan of one partition, which gives UnsafeRows or else columns. It has no source yet. */
+  static native long cursor(long schema, int[] columns, byte[] filter, boolean asColumns);
+
+  /** With {@code checksFirst}, damage to the block's file is found now instead of part-way. */
+  static native void startBlock(long cursor, long block, boolean checksFirst);
+
+  /** Closes the reader's handle. */
+  static native void startReader(long cursor, long reader);
+
+  static native void startPack(long cursor, byte[] pack);
+
+  /** Closes the run's handle. */
+  static native void startRun(long cursor, long run);
+
+  /** The source's next rows, in {@code into} if they fit and otherwise in a new array. Null at the source's end. */
+  static native byte[] next(long cursor, byte[] into);
+
+  /** The next source starts the partition again. The rows that were given are checked, and not given twice. */
+  static native void rewind(long cursor);
+
+  /** Whether that check has failed. If the partition {@code hasEnded}, so has a check that is not finished. */
+  static native boolean hasDiverged(long cursor, boolean hasEnded);
 
   /** Frees a handle of any kind, if it is still open. */
   static native void close(long handle);

@@ -2,33 +2,132 @@ package offheap.spark;
 
 import java.lang.ref.Cleaner;
 import java.lang.ref.Reference;
-import java.util.ArrayList;
-import java.util.List;
+import java.util.function.Supplier;
+import org.apache.spark.TaskContext;
 
-/** A partition that is one block of the native store. */
+/** A partition that is one block of the native store, or that found no room there. */
 final class NativeContents implements Contents {
   /** For blocks that Spark lets go without closing, such as a replica that it had no room for. */
   private static final Cleaner BACKSTOP = Cleaner.create();
 
-  private final List<Group> groups;
+  private final Store store = Store.get();
+  private final Home home;
   private final long block;
   private final Cleaner.Cleanable cleanable;
+  private boolean isKept;
+  private FirstRead firstRead;
 
-  private NativeContents(List<Group> groups, long block) {
-    this.groups = groups;
-    this.block = block;
-    cleanable = BACKSTOP.register(this, () -> Native.close(block));
+  /**
+   * What the task that filled the block reads. It pins the block, so the task never has to compute the rows again.
+   * If there was no room, it has the rows that were taken, and goes on with the plan from there.
+   */
+  private record FirstRead(TaskContext task, long reader, Runs rest) {}
+
+  private NativeContents(Home home) {
+    this.home = home;
+    Store.Block named = store.newBlock(home, this);
+    block = named.handle();
+    cleanable = BACKSTOP.register(this, named::close);
   }
 
-  @Override
-  public List<Group> groups() {
-    return groups;
-  }
-
-  @Override
-  public Reader open(boolean checksFirst) throws LostException {
+  /** With {@code isReadHere}, the runs stay good until the current task ends, and that task can read them all. */
+  static Contents fill(Home home, long schema, Runs runs, boolean isReadHere) {
+    var contents = new NativeContents(home);
+    long longestRow = contents.store.budget() / 2;
+    long reader;
     try {
-      return new BlockReader(Tasks.closeAtEnd(Native.reader(block, checksFirst)));
+      reader = Native.fill(contents.block, schema, runs.takeWhile(run -> !Native.hasRowLongerThan(run, longestRow)));
+    } catch (RuntimeException e) {
+      contents.release();
+      runs.rethrowFailure();
+      // A cache may fail to keep a partition, so no failure of the store fails the task.
+      return new Lost(e.getMessage());
+    }
+    contents.isKept = Native.isStored(contents.block) && !runs.hasNext();
+    if (!contents.isKept) contents.release();
+    if (isReadHere) {
+      contents.firstRead = new FirstRead(TaskContext.get(), Tasks.closeAtEnd(reader), runs);
+      Tasks.atEnd(contents::takeFirstRead);
+    } else {
+      Native.close(reader);
+    }
+    return contents;
+  }
+
+  Home home() {
+    return home;
+  }
+
+  /** Whether the store took all the rows. It may have dropped them since. */
+  boolean isKept() {
+    return isKept;
+  }
+
+  private synchronized FirstRead takeFirstRead() {
+    FirstRead taken = firstRead;
+    firstRead = null;
+    return taken;
+  }
+
+  @Override
+  public synchronized Sources open(boolean checksFirst) throws LostException {
+    FirstRead first = firstRead != null && firstRead.task == TaskContext.get() ? takeFirstRead() : null;
+    if (first == null) requireKept();
+    return new Sources() {
+      private boolean hasStarted;
+
+      @Override
+      public boolean start(long cursor) throws LostException {
+        if (hasStarted) return first != null && first.rest.start(cursor);
+        hasStarted = true;
+        use(() -> {
+          if (first != null) {
+            Native.startReader(cursor, first.reader);
+          } else {
+            Native.startBlock(cursor, block, checksFirst);
+            store.counts().addHit(home.rdd());
+          }
+          return null;
+        });
+        return true;
+      }
+
+      @Override
+      public void rethrowFailure() {
+        if (first != null) first.rest.rethrowFailure();
+      }
+    };
+  }
+
+  @Override
+  public Packs packs() throws LostException {
+    requireKept();
+    long schema = Native.schema(home.ddl());
+    try {
+      long reader = use(() -> Native.reader(block, schema));
+      return new Packs() {
+        @Override
+        public byte[] next() throws LostException {
+          return use(() -> Native.nextPack(reader));
+        }
+
+        @Override
+        public void close() {
+          Native.close(reader);
+        }
+      };
+    } finally {
+      Native.close(schema);
+    }
+  }
+
+  private void requireKept() throws LostException {
+    if (!isKept) throw new LostException("the store had no room for it");
+  }
+
+  private <T> T use(Supplier<T> nativeCall) throws LostException {
+    try {
+      return nativeCall.get();
     } catch (RuntimeException e) {
       throw new LostException(e.getMessage());
     } finally {
@@ -39,73 +138,5 @@ final class NativeContents implements Contents {
   @Override
   public void release() {
     cleanable.clean();
-  }
-
-  static Builder builder(Home home) {
-    return new BlockBuilder(Tasks.closeAtEnd(Native.writer(Store.handle(), home.rdd(), home.usesDisk())));
-  }
-
-  private static final class BlockReader implements Reader {
-    private final long reader;
-    private byte[] buffer = new byte[0];
-
-    BlockReader(long reader) {
-      this.reader = reader;
-    }
-
-    @Override
-    public byte[] read(int group, int length) throws LostException {
-      if (buffer.length < length) {
-        buffer = new byte[Math.max(length, length + length / 8)];
-      }
-      try {
-        Native.read(reader, group, buffer, length);
-      } catch (RuntimeException e) {
-        throw new LostException(e.getMessage());
-      }
-      return buffer;
-    }
-
-    @Override
-    public void close() {
-      Native.close(reader);
-    }
-  }
-
-  /** A cache may fail to keep a partition, so no failure of the store fails the task. */
-  private static final class BlockBuilder implements Builder {
-    private final List<Group> groups = new ArrayList<>();
-    private final long writer;
-    private String failure;
-
-    BlockBuilder(long writer) {
-      this.writer = writer;
-    }
-
-    @Override
-    public void add(Chunk chunk) {
-      groups.add(chunk.group());
-      try {
-        if (failure == null) Native.append(writer, chunk.bytes());
-      } catch (RuntimeException e) {
-        failure = e.getMessage();
-      }
-    }
-
-    @Override
-    public Contents build() {
-      try {
-        return failure == null ? new NativeContents(groups, Native.finish(writer)) : new Lost(groups, failure);
-      } catch (RuntimeException e) {
-        return new Lost(groups, e.getMessage());
-      } finally {
-        close();
-      }
-    }
-
-    @Override
-    public void close() {
-      Native.close(writer);
-    }
   }
 }

@@ -13,97 +13,80 @@ import java.io.Externalizable;
 import java.io.IOException;
 import java.io.ObjectInput;
 import java.io.ObjectOutput;
-import org.apache.spark.SparkEnv;
 import org.apache.spark.sql.columnar.CachedBatch;
-import org.apache.spark.storage.RDDBlockId;
 import org.apache.spark.util.KnownSizeEstimation;
 
 /**
- * What Spark's block manager holds: a handle to a whole partition in the native store, or a few megabytes of one
- * at a serialized level. It is serialized by value. It is public only for Java's and Kryo's serializers.
+ * What Spark's block manager holds: a handle to a whole partition in the native store, or a group of its rows,
+ * packed, at a serialized level. It is serialized by value. It is public only for Java's and Kryo's serializers.
  */
 public final class OffheapBatch implements CachedBatch, Externalizable, KryoSerializable, KnownSizeEstimation,
     AutoCloseable {
   private static final long serialVersionUID = 1;
-  private static final int HEAP_BYTES_PER_GROUP = 96;
+  private static final int HANDLE_BYTES = 256;
 
-  private transient Home home;
-  private transient boolean isLast;
-  private transient volatile Contents contents;
-  private transient boolean isClosed;
+  private transient BatchFormat.Header header;
+  private transient Contents contents;
 
   /** For deserialization. */
   public OffheapBatch() {}
 
-  OffheapBatch(Home home, boolean isLast, Contents contents) {
-    hold(home, isLast, contents);
+  OffheapBatch(Home home, boolean isLast, Size size, Contents contents) {
+    hold(new BatchFormat.Header(home, isLast, size), contents);
   }
 
-  private void hold(Home home, boolean isLast, Contents contents) {
-    this.home = home;
-    this.isLast = isLast;
+  private void hold(BatchFormat.Header header, Contents contents) {
+    this.header = header;
     this.contents = contents;
-    if (home.isNative()) {
+    if (!header.home().isNative() || contents instanceof HeapContents) return;
+    Tasks.atEnd(() -> {
       // Spark closes only what it has kept in memory: not a remote read, nor what it wrote straight to disk.
-      Tasks.atEnd(() -> {
-        var kept = SparkEnv.get().blockManager().memoryStore().getValues(new RDDBlockId(home.rdd(), home.partition()));
-        if (kept.isEmpty() || !kept.get().contains(this)) close();
-      });
-    }
-  }
-
-  Home home() {
-    return home;
+      if (!SparkBlocks.holds(header.home(), contents)) {
+        close();
+      } else if (!(contents instanceof NativeContents stored && stored.isKept())) {
+        SparkBlocks.remove(header.home(), contents);
+      }
+    });
   }
 
   /** Whether it ends its partition. Spark reads a file that was cut short as a shorter partition. */
   boolean isLast() {
-    return isLast;
+    return header.isLast();
+  }
+
+  Size size() {
+    return header.size();
   }
 
   Contents contents() {
     return contents;
   }
 
-  /** Takes the partition as it was computed again. */
-  synchronized void mend(Contents fresh) {
-    contents.release();
-    contents = fresh;
-    if (isClosed) fresh.release();
-  }
-
   @Override
-  public synchronized void close() {
-    isClosed = true;
+  public void close() {
     contents.release();
-  }
-
-  @Override
-  public int numRows() {
-    return rowsUpToLimit(contents.groups().stream().mapToLong(Group::numRows).sum());
   }
 
   /** Spark has only an int for it, and uses it for statistics alone. */
-  static int rowsUpToLimit(long rows) {
-    return (int) Math.min(rows, Integer.MAX_VALUE);
+  @Override
+  public int numRows() {
+    return (int) Math.min(size().rows(), Integer.MAX_VALUE);
   }
 
   @Override
   public long sizeInBytes() {
-    return contents.groups().stream().mapToLong(Group::length).sum();
+    return size().bytes();
   }
 
   /** Spark charges this to its heap, so native bytes are left out. */
   @Override
   public long estimatedSize() {
-    long index = contents.groups().stream().mapToLong(group -> HEAP_BYTES_PER_GROUP + group.stats().getSizeInBytes())
-        .sum();
-    return HEAP_BYTES_PER_GROUP + index + (home.isNative() ? 0 : sizeInBytes());
+    return HANDLE_BYTES + contents.heapBytes();
   }
 
   @Override
   public void writeExternal(ObjectOutput out) throws IOException {
-    BatchFormat.write(home, isLast, contents, out);
+    BatchFormat.write(header, contents, out);
   }
 
   @Override
@@ -112,14 +95,14 @@ public final class OffheapBatch implements CachedBatch, Externalizable, KryoSeri
   }
 
   private void readFrom(DataInput in) throws IOException {
-    BatchFormat.Index index = BatchFormat.readIndex(in);
-    hold(index.home(), index.isLast(), BatchFormat.readContents(index, in));
+    BatchFormat.Header read = BatchFormat.readHeader(in);
+    hold(read, BatchFormat.readContents(read.home(), in));
   }
 
   @Override
   public void write(Kryo kryo, Output out) {
     try {
-      BatchFormat.write(home, isLast, contents, new DataOutputStream(out));
+      BatchFormat.write(header, contents, new DataOutputStream(out));
     } catch (IOException e) {
       throw new KryoException(e);
     }

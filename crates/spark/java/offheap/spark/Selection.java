@@ -1,25 +1,21 @@
 package offheap.spark;
 
-import java.util.BitSet;
 import org.apache.spark.sql.columnar.CachedBatch;
 
-/** The groups of a batch that a scan wants. {@code contents} is what the batch held when they were chosen. */
-record Selection(OffheapBatch batch, Contents contents, BitSet groups) implements CachedBatch {
+/** A batch on its way to a scan, with the scan's filter. Spark gives the two to different calls of a serializer. */
+record Selection(OffheapBatch batch, byte[] filter) implements CachedBatch {
   static Selection of(CachedBatch batch) {
-    if (batch instanceof Selection selection) return selection;
-    Contents contents = ((OffheapBatch) batch).contents();
-    var all = new BitSet();
-    all.set(0, contents.groups().size());
-    return new Selection((OffheapBatch) batch, contents, all);
+    return batch instanceof Selection selection ? selection : new Selection((OffheapBatch) batch, new byte[0]);
   }
 
+  /** Spark shows this as the scan's output, though it is counted before the filter. */
   @Override
   public int numRows() {
-    return OffheapBatch.rowsUpToLimit(groups.stream().mapToLong(i -> contents.groups().get(i).numRows()).sum());
+    return batch.size().equals(Size.UNKNOWN) ? 0 : batch.numRows();
   }
 
   @Override
   public long sizeInBytes() {
-    return groups.stream().mapToLong(i -> contents.groups().get(i).length()).sum();
+    return batch.sizeInBytes();
   }
 }

@@ -5,13 +5,12 @@ import java.util.Locale;
 import org.apache.spark.SparkConf;
 import org.apache.spark.network.util.JavaUtils;
 import org.apache.spark.sql.internal.SQLConf;
-import scala.jdk.javaapi.CollectionConverters;
 
 /** The application's settings. {@code directory} is null for Spark's own local directory. */
 record Settings(long budget, String directory, long diskQuota, String compression) {
   private static final String PREFIX = "spark.sql.cache.offheap.";
   private static final List<String> NAMES = List.of("budget", "directory", "diskQuota", "compression");
-  private static final List<String> COMPRESSIONS = List.of("none", "lz4", "zstd");
+  private static final List<String> COMPRESSIONS = List.of("columns", "none", "lz4", "zstd");
   private static final long SMALLEST_BUDGET = 1 << 20;
 
   static Settings of(SparkConf conf) {
@@ -24,7 +23,7 @@ record Settings(long budget, String directory, long diskQuota, String compressio
     if (budget < SMALLEST_BUDGET) {
       throw invalid("budget", "is " + budget + " bytes, and must be at least 1m");
     }
-    String compression = conf.get(PREFIX + "compression", "none").trim().toLowerCase(Locale.ROOT);
+    String compression = conf.get(PREFIX + "compression", "columns").trim().toLowerCase(Locale.ROOT);
     if (!COMPRESSIONS.contains(compression)) {
       throw invalid("compression", "is '" + compression + "', and must be one of " + COMPRESSIONS);
     }
@@ -34,11 +33,12 @@ record Settings(long budget, String directory, long diskQuota, String compressio
 
   /** Executors have one store for all sessions, so a session's own value would silently do nothing. */
   static void refuseChanges(SparkConf application, SQLConf session) {
-    CollectionConverters.asJava(session.getAllConfs()).forEach((key, value) -> {
-      if (key.startsWith(PREFIX) && !(application.contains(key) && application.get(key).equals(value))) {
+    for (var setting : ScalaCollections.toList(session.getAllConfs())) {
+      String key = setting._1();
+      if (key.startsWith(PREFIX) && !(application.contains(key) && application.get(key).equals(setting._2()))) {
         throw new IllegalArgumentException(key + " must be set when the application starts, as with --conf");
       }
-    });
+    }
   }
 
   private static long bytes(SparkConf conf, String name, long otherwise) {

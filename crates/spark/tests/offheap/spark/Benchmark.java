@@ -1,6 +1,6 @@
 package offheap.spark;
 
-import java.lang.management.GarbageCollectorMXBean;
+import java.io.File;
 import java.lang.management.ManagementFactory;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -9,19 +9,19 @@ import java.util.Map;
 import java.util.TreeMap;
 import java.util.function.Supplier;
 import java.util.stream.Collectors;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
 import org.apache.spark.sql.SparkSession;
-import org.apache.spark.sql.execution.columnar.DefaultCachedBatchSerializer;
 import org.apache.spark.sql.execution.columnar.InMemoryRelation$;
 import org.apache.spark.sql.types.*;
+import org.apache.spark.storage.StorageLevel;
 
-/**
- * {@code cache()} on a Parquet file of lineitem, with each serializer in turn, in one JVM. Spark's own runs both with
- * and without compression: it compresses by default and ours does not, which is most of the difference in a fill.
- */
+/** Caches a Parquet file of lineitem in each of Spark's own ways and with this serializer, in turn, in one JVM. */
 public final class Benchmark {
-  private static final int ROUNDS = 3;
+  private static final String DEFAULT = "org.apache.spark.sql.execution.columnar.DefaultCachedBatchSerializer";
+  private static final String ARROW = "org.apache.spark.sql.execution.columnar.ArrowCachedBatchSerializer";
   private static final int PASSES = 5;
   private static final String Q6 =
       "select sum(l_extendedprice * l_discount) from lineitem where l_shipdate >= date '1994-01-01' "
@@ -30,50 +30,99 @@ public final class Benchmark {
 
   private final Map<String, List<Double>> figures = new TreeMap<>();
 
-  private Benchmark() {}
+  private final String name;
+  private final String serializer;
+  private final boolean sparkCompresses;
+  private final StorageLevel level;
 
+  private Benchmark(String name, String serializer, boolean sparkCompresses, StorageLevel level) {
+    this.name = name;
+    this.serializer = serializer;
+    this.sparkCompresses = sparkCompresses;
+    this.level = level;
+  }
+
+  /** The arguments are the file and the number of rounds. */
   public static void main(String[] arguments) {
-    var spark = new Benchmark();
-    var uncompressed = new Benchmark();
-    var ours = new Benchmark();
-    for (int round = 0; round <= ROUNDS; round++) {
-      // The first round warms the JVM up, and is not counted.
-      (round == 0 ? new Benchmark() : spark).run(DefaultCachedBatchSerializer.class, true, arguments[0]);
-      (round == 0 ? new Benchmark() : uncompressed).run(DefaultCachedBatchSerializer.class, false, arguments[0]);
-      (round == 0 ? new Benchmark() : ours).run(OffheapSerializer.class, true, arguments[0]);
+    var ours = new Benchmark("offheap", OffheapSerializer.class.getName(), true, StorageLevel.MEMORY_AND_DISK());
+    List<Benchmark> peers = List.of(
+        new Benchmark("default", DEFAULT, true, StorageLevel.MEMORY_AND_DISK()),
+        new Benchmark("uncompressed", DEFAULT, false, StorageLevel.MEMORY_AND_DISK()),
+        new Benchmark("OFF_HEAP", DEFAULT, true, StorageLevel.OFF_HEAP()),
+        new Benchmark("Arrow", ARROW, true, StorageLevel.MEMORY_AND_DISK()));
+    List<Benchmark> all = Stream.concat(peers.stream(), Stream.of(ours)).toList();
+    for (int round = 0; round <= Integer.parseInt(arguments[1]); round++) {
+      for (Benchmark one : all) {
+        one.run(arguments[0], round == 0);
+      }
+      if (round == 0) {
+        all.forEach(one -> one.figures.clear());
+        ANSWERS.clear();
+      }
     }
-    System.out.printf("%-28s%10s%14s%10s%18s%25s%n",
-        "medians", "Spark", "uncompressed", "offheap", "offheap / Spark", "offheap / uncompressed");
-    for (String name : spark.figures.keySet()) {
-      double theirs = spark.median(name);
-      double plain = uncompressed.median(name);
-      double offheap = ours.median(name);
-      System.out.printf("%-28s%10.1f%14.1f%10.1f%18.3f%25.3f%n",
-          name, theirs, plain, offheap, offheap / theirs, offheap / plain);
+    System.out.printf("%-28s", "medians");
+    all.forEach(one -> System.out.printf("%14s", one.name));
+    System.out.printf("%16s%20s%n", "best / offheap", "offheap / default");
+    for (String figure : ours.figures.keySet()) {
+      System.out.printf("%-28s", figure);
+      all.forEach(one -> System.out.printf("%14.2f", one.median(figure)));
+      double best = peers.stream().mapToDouble(peer -> peer.median(figure)).min().orElseThrow();
+      System.out.printf("%16.2f%20.4f%n", best / ours.median(figure), ours.median(figure) / peers.get(0).median(figure));
     }
   }
 
-  private void run(Class<?> serializer, boolean sparkCompresses, String path) {
+  /** A round that warms the JVM up has a fifth of the rows. */
+  private void run(String path, boolean warmsUp) {
     // Spark otherwise keeps the first serializer for the life of the JVM.
     InMemoryRelation$.MODULE$.clearSerializer();
-    SparkSession spark = SparkSession.builder().config("spark.sql.cache.serializer", serializer.getName())
+    SparkSession spark = SparkSession.builder().config("spark.sql.cache.serializer", serializer)
         .config("spark.sql.inMemoryColumnarStorage.compressed", sparkCompresses).getOrCreate();
     Dataset<Row> table = spark.read().parquet(path);
+    if (warmsUp) {
+      String sample = path + ".sample";
+      table.where("l_orderkey % 5 = 0").write().mode("ignore").parquet(sample);
+      table = spark.read().parquet(sample);
+    }
+    measureLineitem(spark, table);
+    for (String type : List.of("int", "boolean")) {
+      measureWide(spark, path + "." + type, type);
+    }
+    spark.stop();
+  }
+
+  /** 10,000 rows of 1,000 columns. */
+  private void measureWide(SparkSession spark, String path, String type) {
+    String value = type.equals("int") ? "hash(id, %d) c%d" : "hash(id, %d) > 0 c%d";
+    if (!new File(path).exists()) {
+      spark.range(10_000).selectExpr(IntStream.range(0, 1000).mapToObj(i -> value.formatted(i, i)).toArray(String[]::new))
+          .write().parquet(path);
+    }
+    Dataset<Row> table = spark.read().parquet(path).persist(level);
+    table.count();
+    note("heap MB, 1,000 " + type + "s", heapOfBlocks(spark));
+    table.unpersist(true);
+  }
+
+  /** What the live heap loses when the blocks go. The plan stays, since it is the same for every serializer. */
+  private static double heapOfBlocks(SparkSession spark) {
+    long held = liveHeap();
+    ScalaCollections.toList(spark.sparkContext().getPersistentRDDs().keys())
+        .forEach(rdd -> spark.sparkContext().env().blockManager().removeRdd((Integer) rdd));
+    return (held - liveHeap()) / 1e6;
+  }
+
+  private void measureLineitem(SparkSession spark, Dataset<Row> table) {
     table.createOrReplaceTempView("lineitem");
-    time("all columns, no cache", () -> spark.sql(allColumns(table.schema())).collectAsList());
-    time("fill", () -> table.cache().count());
+    time("fill", () -> table.persist(level).count());
     long bytes = Arrays.stream(spark.sparkContext().getRDDStorageInfo())
         .mapToLong(rdd -> rdd.memSize() + rdd.diskSize()).sum();
     note("size MB", (bytes + Usage.ofThisJvm().memoryBytes() + Usage.ofThisJvm().diskBytes()) / 1e6);
     for (int pass = 0; pass < PASSES; pass++) {
-      time("all columns", () -> spark.sql(allColumns(table.schema())).collectAsList());
-      time("select *", () -> spark.sql("select * from lineitem").queryExecution().toRdd().count());
+      time("every column", () -> spark.sql(allColumns(table.schema())).collectAsList());
       time("Q6", () -> spark.sql(Q6).collectAsList());
     }
-    long held = liveHeap();
+    note("heap MB", heapOfBlocks(spark));
     table.unpersist(true);
-    note("retained heap MB", (held - liveHeap()) / 1e6);
-    spark.stop();
   }
 
   /** Reads every value with as little other work as SQL allows: each number, and each string's length. */
@@ -85,17 +134,10 @@ public final class Benchmark {
   }
 
   private void time(String name, Supplier<Object> work) {
-    long collecting = gcMillis();
     long started = System.nanoTime();
     Object answer = work.get();
     note(name + " ms", (System.nanoTime() - started) / 1e6);
-    note(name + " GC ms", gcMillis() - collecting);
-    Rig.same(ANSWERS.computeIfAbsent(name.split(",")[0], first -> answer), answer, name);
-  }
-
-  private static long gcMillis() {
-    return ManagementFactory.getGarbageCollectorMXBeans().stream()
-        .mapToLong(GarbageCollectorMXBean::getCollectionTime).sum();
+    Rig.same(ANSWERS.computeIfAbsent(name, first -> answer), answer, name);
   }
 
   /** Twice, so that what only a cleared reference held is gone too. */

@@ -18,7 +18,8 @@ public final class Checks {
     var types = new TypeChecks(rig, seed);
     boolean isFirstRun = !rig.isCluster && !rig.context.getConf().get("spark.serializer").contains("Kryo");
     List<Object> suites = rig.isCluster ? List.of(types, storage, new ClusterChecks(rig))
-        : isFirstRun ? List.of(types, storage, new ScanChecks(rig), new ErrorChecks(rig)) : List.of(types, storage);
+        : isFirstRun ? List.of(types, storage, new ScanChecks(rig), new ErrorChecks(rig), new LossChecks(rig))
+        : List.of(types, storage);
     try {
       for (Object suite : suites) {
         for (Method check : Arrays.stream(suite.getClass().getDeclaredMethods())

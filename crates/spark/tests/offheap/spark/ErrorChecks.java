@@ -7,6 +7,7 @@ import java.util.Random;
 import org.apache.spark.SparkConf;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
+import org.apache.spark.storage.StorageLevel;
 
 final class ErrorChecks {
   private final Rig rig;
@@ -16,23 +17,30 @@ final class ErrorChecks {
   }
 
   public void nativeErrorsAreExceptions() throws IOException {
-    long encoder = Native.encoder("a binary, b array<int>");
-    fails("is closed, or is of another kind", () -> Native.reader(encoder, false));
-    fails("", () -> Native.encoder("a nonsense"));
-    fails("", () -> Native.encoder(null));
-    fails("", () -> Native.encode(encoder, null, 4));
-    fails("", () -> Native.encode(encoder, new byte[4], 40));
-    fails("out of range", () -> Native.encode(encoder, new byte[4], -1));
+    long schema = Native.schema("a binary, b array<int>");
+    long flat = Native.schema("a binary, b int");
+    long cursor = Native.cursor(flat, new int[] {1, 0}, new byte[0], false);
+    fails("is closed, or is of another kind", () -> Native.reader(schema, schema));
+    fails("", () -> Native.schema("a nonsense"));
+    fails("", () -> Native.schema(null));
+    fails("", () -> Native.run(schema, null, 4, false));
+    fails("out of range", () -> Native.run(schema, new byte[4], 40, false));
+    fails("out of range", () -> Native.run(schema, new byte[4], -1, false));
+    fails("", () -> Native.cursor(flat, new int[] {2}, new byte[0], false));
+    fails("", () -> Native.pack(() -> schema));
     var random = new Random(1);
     for (int i = 0; i < 1000; i++) {
       byte[] row = new byte[4 + 64];
       random.nextBytes(row);
-      CompactColumn.INTS.set(row, 0, i % 2 == 0 ? 64 : random.nextInt());
+      fails("", () -> Native.cursor(flat, new int[0], row, false));
+      fails("", () -> Native.startPack(cursor, row));
+      Bytes.INTS.set(row, 0, i % 2 == 0 ? 64 : random.nextInt());
       row[4] = 0;
-      fails("", () -> Native.encode(encoder, row, row.length));
+      fails("", () -> Native.run(schema, row, row.length, false));
+      fails("", () -> Native.run(flat, row, row.length, true));
     }
-    Native.close(encoder);
-    fails("is closed", () -> Native.encode(encoder, new byte[0], 0));
+    java.util.stream.LongStream.of(schema, flat, cursor).forEach(Native::close);
+    fails("is closed", () -> Native.run(schema, new byte[0], 0, false));
     String file = java.nio.file.Files.createFile(rig.folder.resolve("file")).toString();
     fails(file, () -> Native.store(1 << 20, file, 1 << 20, "none", false));
   }
@@ -50,11 +58,21 @@ final class ErrorChecks {
     rig.unpersist(table);
   }
 
+  public void aWrongSparkIsNamed() {
+    fails("this is Spark 3.5.10 with Scala 2.12.18", () -> SparkVersion.check("3.5.10", "2.12.18"));
+    fails("is for Spark 4.0, 4.1, 4.2, 4.3", () -> SparkVersion.check("4.30.0", "2.13.18"));
+  }
+
   public void aFillThatFailsLeavesNothing() {
     Dataset<Row> table = rig.spark.range(0, 50_000, 1, 1).selectExpr("if(id < 49999, id, raise_error('planted'))")
         .cache();
     fails("planted", table::count);
     rig.unpersist(table);
+    // This one fails after the store has run out of room.
+    Dataset<Row> large = rig.spark.range(0, 900_000, 1, 1)
+        .selectExpr("if(id < 899999, xxhash64(id), raise_error('planted')) a").persist(StorageLevel.MEMORY_ONLY());
+    fails("planted", () -> large.selectExpr("max(a)").first());
+    rig.unpersist(large);
   }
 
   public void rowsOfTwoRunsAreNeverMixed() throws IOException {

@@ -66,6 +66,23 @@ final class Rig {
     return usage().values().stream().mapToLong(figure).sum();
   }
 
+  /** A column of the documented query, summed over the executors. */
+  long reported(String column) {
+    return spark.read().format("offheap").load().selectExpr("coalesce(sum(" + column + "), 0L)").first().getLong(0);
+  }
+
+  /** How many partitions Spark's scheduler takes to be cached. */
+  int partitionsKnownToSpark() {
+    return spark.sparkContext().env().blockManager().master().getMatchingBlockIds(id -> id.isRDD(), false).size();
+  }
+
+  static void eventually(java.util.function.BooleanSupplier holds, String otherwise) {
+    for (long deadline = System.nanoTime() + 60_000_000_000L; !holds.getAsBoolean(); ) {
+      require(System.nanoTime() < deadline, otherwise);
+      java.util.concurrent.locks.LockSupport.parkNanos(20_000_000);
+    }
+  }
+
   /** Without a garbage collection, so the backstop cannot be what frees it. */
   void unpersist(Dataset<Row> table) {
     table.unpersist(true);

@@ -8,7 +8,9 @@ import org.apache.spark.ml.linalg.SQLDataTypes;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
 import org.apache.spark.sql.RowFactory;
+import org.apache.spark.sql.execution.columnar.InMemoryRelation;
 import org.apache.spark.sql.types.StructType;
+import org.apache.spark.storage.StorageLevel;
 
 final class ScanChecks {
   private final Rig rig;
@@ -18,11 +20,10 @@ final class ScanChecks {
   }
 
   private static long rowsScanned(Dataset<Row> query) {
-    query.collectAsList();
-    return query.queryExecution().executedPlan().collectLeaves().head().metrics().apply("numOutputRows").value();
+    return query.queryExecution().executedPlan().collectLeaves().head().execute().count();
   }
 
-  public void filtersSkipGroupsAndLoseNoRows() {
+  public void filtersAreAppliedInTheScanAndLoseNoRows() {
     rig.spark.conf().set("spark.sql.adaptive.enabled", false);
     Dataset<Row> table = rig.spark.range(0, 20_000, 1, PARTITIONS).selectExpr(
         "id",
@@ -32,15 +33,20 @@ final class ScanChecks {
         "concat(repeat('é', 30), lpad(id, 5, '0'), repeat('€', 9)) long",
         "concat(repeat('中', 30), id) cut",
         "collate(if(id = 3, 'Z', 'a'), 'utf8_lcase') word",
-        "cast(string(id) as binary) bytes");
+        "cast(string(id) as binary) bytes",
+        "nullif(id % 7, 0) n", "if(id % 5 = 0, null, id % 2 = 0) flag", "cast(id / 100 as decimal(7,2)) small",
+        "date_add(date'2020-01-01', int(id)) day", "float(id / 10) real");
     String prefix = "é".repeat(30);
     List<String> skipping = List.of(
         "id = 12345", "id in (1, 19999)", "f is null", "f > 1e9", "f = 0", "f < -4990", "wide < -8990", "wide > 10990",
         "long >= '" + prefix + "19995'", "long like '" + prefix + "00007€%'",
-        "long = '" + prefix + "04999" + "€".repeat(9) + "'");
-    List<String> others = List.of("word = 'z'", "word > 'b' or id = 9", "bytes = cast('77' as binary)",
-        "bytes is not null",
-        "cut like '" + "中".repeat(22) + "%'", "cut like '" + "中".repeat(30) + "77%'");
+        "long = '" + prefix + "04999" + "€".repeat(9) + "'", "bytes = cast('77' as binary)",
+        "cut like '" + "中".repeat(30) + "77%'", "bytes is not null", "cut like '" + "中".repeat(22) + "%'",
+        "n <= 2", "3 >= n", "n != 3", "not (n <=> 3)", "n <=> 3", "n not in (1, 2)", "n in (1, null)", "flag", "not flag",
+        "not (flag or n > 2)", "id in (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12)", "small between 1.05 and 1.07",
+        "day < date'2020-02-01'", "real = float(0.1)", "f = double('NaN')", "f >= 0");
+    List<String> others = List.of("word = 'z'", "word > 'b' or id = 9", "not (id > 10 and id % 2 = 0)",
+        "id < 5 or (n = 1 and id % 2 = 0)", "f not in (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11)");
     List<String> filters = java.util.stream.Stream.concat(skipping.stream(), others.stream()).toList();
     var expected = filters.stream().map(filter -> rows(table.where(filter).select("id"))).toList();
     table.cache();
@@ -48,7 +54,8 @@ final class ScanChecks {
       Dataset<Row> query = table.where(filters.get(i)).select("id");
       require(!expected.get(i).isEmpty(), filters.get(i) + " proves nothing");
       same(expected.get(i), rows(query), filters.get(i));
-      require(i >= skipping.size() || rowsScanned(query) < 4000, filters.get(i) + " skipped too little");
+      require(i >= skipping.size() || rowsScanned(query) == expected.get(i).size(),
+          filters.get(i) + " was left to Spark");
     }
     same(20_000L, table.count(), "the count");
     rig.unpersist(table);
@@ -85,6 +92,33 @@ final class ScanChecks {
   public void aRowLargerThanTheBudgetIsComputedEachTime() {
     roundTrip(rig.spark.range(0, 2, 1, 1).selectExpr("id", "sha(string(id)) || repeat('x', 5000000) s")
         .where("length(s) > id"), false);
+  }
+
+  public void columnsComeFromParquetAndGoToAnotherCache() {
+    rig.spark.conf().set("spark.sql.parquet.datetimeRebaseModeInWrite", "CORRECTED");
+    StructType schema = RandomData.struct(RandomData.LEAVES.stream().filter(Kind::isFlat)
+        .filter(type -> !type.typeName().matches("(timestamp|interval).*")).toList());
+    String path = rig.folder.resolve("flat.parquet").toString();
+    rig.random(schema, 6000, 1).write().parquet(path);
+    Dataset<Row> table = rig.spark.read().parquet(path);
+    Dataset<Row> outer = table.select("c8", "c0", "c9", "c7", "c1", "c2", "c3", "c4", "c5", "c6", "c11", "c12");
+    var expected = rows(table);
+    var expectedOuter = rows(outer);
+    for (var level : List.of(StorageLevel.MEMORY_AND_DISK(), StorageLevel.DISK_ONLY())) {
+      same(expected, rows(table.persist(level)), "the rows");
+      requireColumnarFill(table);
+      same(expectedOuter, rows(outer.cache()), "the rows of the other cache");
+      requireColumnarFill(outer);
+      outer.unpersist(true);
+      rig.unpersist(table);
+    }
+  }
+
+  private static void requireColumnarFill(Dataset<Row> table) {
+    var builder = ((InMemoryRelation) table.select("*").queryExecution().optimizedPlan().collectLeaves().head())
+        .cacheBuilder();
+    String plan = builder.cachedPlan().toString();
+    require(builder.cachedPlan().supportsColumnar() && !plan.contains("RowToColumnar"), "it is filled from rows: " + plan);
   }
 
   public void aCacheOfACacheIsRead() {

@@ -8,6 +8,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
 import org.apache.spark.SparkConf;
+import org.apache.spark.SparkEnv;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
 import org.apache.spark.sql.functions;
@@ -53,6 +54,7 @@ final class StorageChecks {
     rig.computed.reset();
     same(expected, digest(table), "the second pass");
     require(!rig.computed.isZero() && rig.total(Usage::diskBytes) == 0, "nothing was computed again");
+    require(rig.isCluster || rig.reported("recomputes") > 0, "no recompute was counted");
     rig.unpersist(table);
   }
 
@@ -79,8 +81,8 @@ final class StorageChecks {
 
   public void spillFilesAreEncryptedIfSparksOwnAre() throws IOException {
     SparkConf conf = rig.context.getConf();
-    // Compression could hide the value too.
-    if (!conf.get("spark.sql.cache.offheap.compression").equals("none")) return;
+    // Packing could hide the value too. LZ4 leaves its first occurrence in each chunk as it is.
+    if (!List.of("none", "lz4").contains(conf.get("spark.sql.cache.offheap.compression"))) return;
     Dataset<Row> table = rig.random(SCHEMA, MANY, 6).selectExpr("*", "'a secret value' AS secret");
     Row expected = digest(table);
     same(expected, digest(table.cache()), "the first pass");
@@ -102,6 +104,41 @@ final class StorageChecks {
     same(expected, digest(table), "the pass after damage");
     same((long) PARTITIONS, rig.computed.value(), "partitions computed again");
     rig.unpersist(table);
+  }
+
+  public void whatSparkKeepsItselfIsPacked() {
+    Dataset<Row> table = rig.spark.range(0, 200_000, 1, 2).selectExpr("id", "'word ' || id % 10 AS word");
+    Row expected = digest(table);
+    same(expected, digest(table.persist(StorageLevel.MEMORY_ONLY_SER())), "the rows");
+    same(3L, table.where("id between 100000 and 100029 and word = 'word 7'").count(), "the filtered rows");
+    var status = rig.spark.sparkContext().env().blockManager().master().getStorageStatus();
+    long bytes = java.util.Arrays.stream(status).flatMap(one -> ScalaCollections.toList(one.rddBlocks()).stream())
+        .mapToLong(block -> block._2().memSize()).sum();
+    require(bytes > 0 && bytes < 200_000 * 2, "Spark holds " + bytes + " bytes");
+    rig.unpersist(table);
+  }
+
+  public void theClustersUseIsShownByTable() {
+    rig.random(SCHEMA, MANY, 7).createOrReplaceTempView("large");
+    rig.spark.range(0, 1000, 1, 2).createOrReplaceTempView("small");
+    for (String name : List.of("large", "small")) {
+      rig.spark.sql("cache table " + name);
+      digest(rig.spark.table(name));
+    }
+    same(rig.total(Usage::partitions), rig.reported("partitions"), "partitions");
+    same(2L, rig.reported("if(name = 'small', partitions, 0)"), "partitions of the small table");
+    require(rig.reported("if(name = 'large', disk_bytes, 0)") > 4 << 20, "the large table is not on disk");
+    require(rig.reported("memory_bytes") > 0 && rig.reported("spills") > 0, "nothing is in memory, or has spilled");
+    require(rig.reported("hits") >= (rig.isCluster ? 1 : PARTITIONS + 2), "hits are missing");
+    same(0L, rig.reported("recomputes"), "recomputes");
+    long gauged = rig.context.parallelize(List.of(0), 1).map(one -> {
+      var gauges = SparkEnv.get().metricsSystem().getSourcesByName("offheap").head().metricRegistry().getGauges();
+      return (Long) gauges.get("partitions").getValue() - Usage.ofThisJvm().partitions();
+    }).first();
+    same(0L, gauged, "the gauge of partitions, less the store's own count");
+    rig.spark.table("small").unpersist(true);
+    rig.unpersist(rig.spark.table("large"));
+    same(0L, rig.reported("1"), "rows after unpersist");
   }
 
   public void aScanThatStopsEarlyPinsNothing() {

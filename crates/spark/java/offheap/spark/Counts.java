@@ -1,0 +1,64 @@
+package offheap.spark;
+
+import java.util.BitSet;
+import java.util.HashMap;
+import java.util.Map;
+
+/** One executor's hits and recomputes. The store cannot count them, as each copy of a partition is a new block to it. */
+final class Counts {
+  private final Map<Integer, Table> tables = new HashMap<>();
+  private long allHits;
+  private long allRecomputes;
+
+  private static final class Table {
+    final BitSet computed = new BitSet();
+    long hits;
+    long recomputes;
+  }
+
+  synchronized void addTable(int rdd) {
+    table(rdd);
+  }
+
+  synchronized void addHit(int rdd) {
+    table(rdd).hits++;
+    allHits++;
+  }
+
+  synchronized void addComputation(int rdd, int partition) {
+    Table table = table(rdd);
+    if (table.computed.get(partition)) {
+      table.recomputes++;
+      allRecomputes++;
+    }
+    table.computed.set(partition);
+  }
+
+  synchronized void forget(int rdd) {
+    tables.remove(rdd);
+  }
+
+  synchronized int[] rdds() {
+    return tables.keySet().stream().mapToInt(rdd -> rdd).toArray();
+  }
+
+  synchronized long hits(int rdd) {
+    return tables.getOrDefault(rdd, new Table()).hits;
+  }
+
+  synchronized long recomputes(int rdd) {
+    return tables.getOrDefault(rdd, new Table()).recomputes;
+  }
+
+  synchronized long hits() {
+    return allHits;
+  }
+
+  synchronized long recomputes() {
+    return allRecomputes;
+  }
+
+  private Table table(int rdd) {
+    return tables.computeIfAbsent(rdd, absent -> new Table());
+  }
+}

@@ -1,0 +1,57 @@
+package offheap.spark;
+
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Future;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
+import org.apache.spark.SparkEnv;
+import org.apache.spark.storage.RDDBlockId;
+import org.apache.spark.unsafe.Platform;
+import org.apache.spark.util.ThreadUtils;
+
+/**
+ * Makes Spark let go of the handles whose rows are gone. While it has one, it shows the partition as cached, and its
+ * scheduler will not run the stages that the partition is computed from.
+ */
+final class SparkBlocks {
+  /** A removal waits for the tasks that are reading the block, so a task that did it itself could wait for ever. */
+  private static final ExecutorService REMOVERS = ThreadUtils.newDaemonCachedThreadPool("offheap-remove", 4, 60);
+  private static final long PATIENCE_MILLIS = 1000;
+
+  private SparkBlocks() {}
+
+  /** Whether this executor's block manager has these contents in memory. */
+  static boolean holds(Home home, Contents contents) {
+    var batches = SparkEnv.get().blockManager().memoryStore().getValues(home.block());
+    return batches.isDefined() && batches.get().exists(batch -> ((OffheapBatch) batch).contents() == contents);
+  }
+
+  static Future<?> remove(NativeContents contents) {
+    return remove(contents.home(), contents);
+  }
+
+  static Future<?> remove(Home home, Contents contents) {
+    return REMOVERS.submit(() -> {
+      if (holds(home, contents)) SparkEnv.get().blockManager().removeBlock(home.block(), true);
+    });
+  }
+
+  /** Says whether the handle is gone. It stays for now if another scan is reading it. */
+  static boolean removeAndWait(NativeContents contents) {
+    try {
+      remove(contents).get(PATIENCE_MILLIS, TimeUnit.MILLISECONDS);
+      return true;
+    } catch (ExecutionException | TimeoutException e) {
+      return false;
+    } catch (InterruptedException e) {
+      Platform.throwException(e);
+      return false;
+    }
+  }
+
+  /** For a block that may be on another executor, or on Spark's disk. It does not wait. */
+  static void removeEverywhere(RDDBlockId block) {
+    REMOVERS.execute(() -> SparkEnv.get().blockManager().master().removeBlock(block));
+  }
+}
