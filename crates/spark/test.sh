@@ -29,3 +29,4 @@ check 'local[2]' JavaSerializer columns 100
 check 'local[2]' KryoSerializer none 200
 check 'local-cluster[2,1,1024]' JavaSerializer columns 300
 check 'local-cluster[2,1,1024]' KryoSerializer lz4 400 true
+check 'local[2]' JavaSerializer zstd 500

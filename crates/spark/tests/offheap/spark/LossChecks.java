@@ -22,7 +22,7 @@ final class LossChecks {
     return rig.spark.range(0, rows, 1, 2).selectExpr("xxhash64(id, " + seed + ") a", "xxhash64(-id, " + seed + ") b");
   }
 
-  private void computesOnce(Dataset<Row> table, long rows) {
+  private void computesOnce(Dataset<Row> table, long rows) throws InterruptedException {
     var observation = new Observation();
     Dataset<Row> observed = table.observe(observation, functions.expr("count(*) n")).persist(StorageLevel.MEMORY_ONLY());
     observed.write().format("noop").mode("overwrite").save();
@@ -33,11 +33,11 @@ final class LossChecks {
     rig.unpersist(observed);
   }
 
-  public void aPartitionThatFindsNoRoomIsComputedOnce() {
+  public void aPartitionThatFindsNoRoomIsComputedOnce() throws InterruptedException {
     computesOnce(noise(1_000_000, 1), 1_000_000);
   }
 
-  public void soIsOneWithARowThatIsTooLarge() {
+  public void soIsOneWithARowThatIsTooLarge() throws InterruptedException {
     computesOnce(rig.spark.range(0, 20_000, 1, 2).selectExpr("repeat('x', if(id % 10000 = 7000, 5000000, 1))"), 20_000);
   }
 
