@@ -69,7 +69,7 @@ final class BatchFormat {
     out.writeLong(header.size.bytes());
     out.writeInt(header.home.rdd());
     out.writeInt(header.home.partition());
-    out.writeBoolean(header.home.isNative());
+    out.writeByte(header.home.keeper().ordinal());
     out.writeBoolean(header.home.usesDisk());
     out.writeBytes(header.home.ddl());
     return bytes.toByteArray();
@@ -82,7 +82,7 @@ final class BatchFormat {
     ByteBuffer rest = ByteBuffer.wrap(bytes);
     boolean isLast = rest.get() != 0;
     var size = new Size(rest.getLong(), rest.getLong());
-    var home = new Home(rest.getInt(), rest.getInt(), rest.get() != 0, rest.get() != 0,
+    var home = new Home(rest.getInt(), rest.getInt(), Home.Keeper.values()[rest.get()], rest.get() != 0,
         StandardCharsets.US_ASCII.decode(rest).toString());
     return new Header(home, isLast, size);
   }
@@ -107,19 +107,9 @@ final class BatchFormat {
   /** Stores these packs and those that follow. */
   private Contents store(Home home, Deque<byte[]> first) {
     long schema = Native.schema(home.ddl());
-    Deque<Long> unpacked = new ArrayDeque<>();
-    try (Runs runs = new Runs() {
-      @Override
-      long compute() {
-        for (byte[] pack; unpacked.isEmpty() && (pack = first.isEmpty() ? nextPack() : first.remove()) != null; ) {
-          for (long run : Native.unpack(schema, pack)) unpacked.add(run);
-        }
-        return unpacked.isEmpty() ? 0 : unpacked.remove();
-      }
-    }) {
+    try (Runs runs = new UnpackedRuns(schema, () -> first.isEmpty() ? nextPack() : first.remove(), null)) {
       return NativeContents.fill(home, schema, runs, false);
     } finally {
-      unpacked.forEach(Native::close);
       Native.close(schema);
     }
   }

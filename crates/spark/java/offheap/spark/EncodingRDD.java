@@ -23,6 +23,8 @@ final class EncodingRDD extends RDD<CachedBatch> {
   /** Where Spark keeps the bytes, this much is packed at a time. Dictionaries gain little from more. */
   private static final int ROWS_PER_PACK = 1 << 16;
   private static final int BYTES_PER_PACK = 16 << 20;
+  /** The id of the RDD whose batches this thread is getting for a scan. */
+  private static final ThreadLocal<Integer> BEING_READ = new ThreadLocal<>();
 
   /** One of these two is null. */
   private final RDD<InternalRow> rows;
@@ -91,11 +93,38 @@ final class EncodingRDD extends RDD<CachedBatch> {
     return runs;
   }
 
+  /** The batches of a partition of {@code cached}, for a scan. They are computed now if Spark does not have them. */
+  Iterator<CachedBatch> read(RDD<CachedBatch> cached, Partition partition, TaskContext task) {
+    Integer outer = BEING_READ.get();
+    BEING_READ.set(id());
+    try {
+      return cached.iterator(partition, task);
+    } finally {
+      BEING_READ.set(outer);
+    }
+  }
+
   @Override
   public Iterator<CachedBatch> compute(Partition partition, TaskContext task) {
-    var home = new Home(persistedId, partition.index(), isNative(level), level.useDisk(), Kind.ddlOf(columns));
+    var keeper = isNative(level) ? Home.Keeper.STORE : Home.Keeper.SPARK;
+    var home = new Home(persistedId, partition.index(), keeper, level.useDisk(), Kind.ddlOf(columns));
     long schema = openSchema();
     Runs runs = runs(partition, task, schema);
+    if (!home.isNative()) return packs(home, runs);
+    Contents contents = NativeContents.fill(home, schema, runs, true);
+    Size size = Size.UNKNOWN;
+    if (contents instanceof NativeContents stored && stored.isKept()) {
+      size = new Size(runs.rowsTaken(), runs.bytesTaken());
+    } else if (contents instanceof NativeContents refused && !Integer.valueOf(id()).equals(BEING_READ.get())) {
+      // Adaptive execution fills a cache in a job of its own, and the job that reads it would compute the rows again.
+      Runs all = refused.takeRuns(schema);
+      Tasks.atEnd(all::close);
+      return packs(home.keptBy(Home.Keeper.SPARK_UNTIL_READ), all);
+    }
+    return ScalaCollections.<CachedBatch>repeat(new OffheapBatch(home, true, size, contents), 1).iterator();
+  }
+
+  private static Iterator<CachedBatch> packs(Home home, Runs runs) {
     return new AbstractIterator<>() {
       private boolean hasEnded;
 
@@ -106,17 +135,11 @@ final class EncodingRDD extends RDD<CachedBatch> {
 
       @Override
       public CachedBatch next() {
-        OffheapBatch batch = home.isNative() ? store(home, schema, runs) : pack(home, runs);
+        OffheapBatch batch = pack(home, runs);
         hasEnded = batch.isLast();
         return batch;
       }
     };
-  }
-
-  private static OffheapBatch store(Home home, long schema, Runs runs) {
-    Contents contents = NativeContents.fill(home, schema, runs, true);
-    boolean isKept = contents instanceof NativeContents stored && stored.isKept();
-    return new OffheapBatch(home, true, isKept ? new Size(runs.rowsTaken(), runs.bytesTaken()) : Size.UNKNOWN, contents);
   }
 
   private static OffheapBatch pack(Home home, Runs runs) {

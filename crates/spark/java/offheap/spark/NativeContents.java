@@ -63,6 +63,19 @@ final class NativeContents implements Contents {
     return isKept;
   }
 
+  /** All the rows, for the task that has just filled it, in place of a scan. */
+  Runs takeRuns(long schema) {
+    FirstRead first = takeFirstRead();
+    Supplier<byte[]> packs = () -> {
+      try {
+        return Native.nextPack(first.reader);
+      } finally {
+        first.rest.rethrowFailure();
+      }
+    };
+    return new UnpackedRuns(schema, packs, first.rest);
+  }
+
   private synchronized FirstRead takeFirstRead() {
     FirstRead taken = firstRead;
     firstRead = null;

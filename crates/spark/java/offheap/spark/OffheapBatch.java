@@ -54,6 +54,10 @@ public final class OffheapBatch implements CachedBatch, Externalizable, KryoSeri
     return header.isLast();
   }
 
+  Home home() {
+    return header.home();
+  }
+
   Size size() {
     return header.size();
   }

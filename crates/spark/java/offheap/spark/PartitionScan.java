@@ -47,7 +47,7 @@ final class PartitionScan {
     this.columns = columns;
     this.asColumns = asColumns;
     schema = source.openSchema();
-    batches = cached.iterator(partition, task);
+    batches = source.read(cached, partition, task);
   }
 
   /** The next rows, as {@link Native#next} gives them, until the next call. Null at the end. */
@@ -82,8 +82,9 @@ final class PartitionScan {
     while (sources == null || !sources.start(cursor)) {
       if (isComputing) return false;
       if (!hasReadableBatch()) {
-        if (batch != null && batch.isLast()) return false;
-        throw new LostException("Spark's copy of it is damaged or cut short");
+        if (batch == null || !batch.isLast()) throw new LostException("Spark's copy of it is damaged or cut short");
+        if (batch.home().keeper() == Home.Keeper.SPARK_UNTIL_READ) SparkBlocks.removeRead(batch);
+        return false;
       }
       Selection selection = Selection.of(batches.next());
       openCursor(selection.filter());
@@ -112,7 +113,7 @@ final class PartitionScan {
 
   private boolean removeFromSpark(NativeContents contents) {
     // Reaching the end releases this task's read lock, which the removal would wait for.
-    return !hasReadableBatch() && SparkBlocks.removeAndWait(contents);
+    return !hasReadableBatch() && SparkBlocks.removeAndWait(contents.home(), contents);
   }
 
   /** Once Spark has let go of the lost block, asking for it again computes and caches it. */
@@ -127,7 +128,7 @@ final class PartitionScan {
         && removeFromSpark(contents)) {
       batch = null;
       sources = null;
-      batches = cached.iterator(partition, task);
+      batches = source.read(cached, partition, task);
     } else {
       SparkBlocks.removeEverywhere(source.block(partition));
       isComputing = true;

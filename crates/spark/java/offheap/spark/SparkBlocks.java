@@ -27,10 +27,6 @@ final class SparkBlocks {
     return batches.isDefined() && batches.get().exists(batch -> ((OffheapBatch) batch).contents() == contents);
   }
 
-  static Future<?> remove(NativeContents contents) {
-    return remove(contents.home(), contents);
-  }
-
   static Future<?> remove(Home home, Contents contents) {
     return REMOVERS.submit(() -> {
       if (holds(home, contents)) SparkEnv.get().blockManager().removeBlock(home.block(), true);
@@ -38,15 +34,24 @@ final class SparkBlocks {
   }
 
   /** Says whether the handle is gone. It stays for now if another scan is reading it. */
-  static boolean removeAndWait(NativeContents contents) {
+  static boolean removeAndWait(Home home, Contents contents) {
     try {
-      remove(contents).get(PATIENCE_MILLIS, TimeUnit.MILLISECONDS);
+      remove(home, contents).get(PATIENCE_MILLIS, TimeUnit.MILLISECONDS);
       return true;
     } catch (ExecutionException | TimeoutException e) {
       return false;
     } catch (InterruptedException e) {
       Platform.throwException(e);
       return false;
+    }
+  }
+
+  /** For the last batch of a block that Spark was to keep only until it was read. */
+  static void removeRead(OffheapBatch batch) {
+    if (holds(batch.home(), batch.contents())) {
+      removeAndWait(batch.home(), batch.contents());
+    } else {
+      removeEverywhere(batch.home().block());
     }
   }
 

@@ -97,7 +97,7 @@ final class Store {
       long number = Native.nextDropped(handle);
       WeakReference<NativeContents> known = number < 0 ? null : contentsByNumber.get((int) number);
       NativeContents contents = known == null ? null : known.get();
-      if (contents != null) SparkBlocks.remove(contents);
+      if (contents != null) SparkBlocks.remove(contents.home(), contents);
     }
     Native.close(handle);
   }

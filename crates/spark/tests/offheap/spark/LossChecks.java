@@ -23,14 +23,21 @@ final class LossChecks {
   }
 
   private void computesOnce(Dataset<Row> table, long rows) throws InterruptedException {
-    var observation = new Observation();
-    Dataset<Row> observed = table.observe(observation, functions.expr("count(*) n")).persist(StorageLevel.MEMORY_ONLY());
-    observed.write().format("noop").mode("overwrite").save();
-    same(rows, observation.getAsJava().get("n"), "the rows that were computed");
-    same(0, rig.partitionsKnownToSpark(), "partitions that Spark takes to be cached");
-    same(rows, observed.count(), "the count");
-    same(5L, observed.limit(5).count(), "the count under a limit");
-    rig.unpersist(observed);
+    // For a count, Spark fills the cache in a job of its own. For the write, the task that fills it reads it too.
+    for (boolean counts : new boolean[] {false, true}) {
+      var observation = new Observation();
+      Dataset<Row> observed = table.observe(observation, functions.expr("count(*) n"));
+      observed.persist(StorageLevel.MEMORY_ONLY());
+      if (counts) {
+        same(rows, observed.count(), "the count");
+      } else {
+        observed.write().format("noop").mode("overwrite").save();
+      }
+      same(rows, observation.getAsJava().get("n"), "the rows that were computed");
+      same(0, rig.partitionsKnownToSpark(), "partitions that Spark takes to be cached");
+      same(5L, observed.limit(5).count(), "the count under a limit");
+      rig.unpersist(observed);
+    }
   }
 
   public void aPartitionThatFindsNoRoomIsComputedOnce() throws InterruptedException {
