@@ -7,7 +7,7 @@ mod pack;
 mod run;
 
 #[cfg(feature = "arrow")]
-pub use crate::store::AsyncScan;
+pub use crate::{codec::scan::Probe, store::AsyncScan};
 #[cfg(feature = "arrow")]
 pub use batches::{BatchBounds, filter_batch};
 pub use pack::{PackScan, next_pack, pack};

@@ -8,7 +8,7 @@
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, make_array};
 use arrow_buffer::Buffer;
-use arrow_data::ArrayData;
+use arrow_data::{ArrayData, MAX_INLINE_VIEW_LEN};
 use arrow_schema::{ArrowError, DataType, Schema};
 
 use crate::codec::columns::payload;
@@ -68,7 +68,10 @@ impl<'a> Item<'a> {
         /// and list, and text that several views share.
         fn beyond_payload(data: &ArrayData, shared_text: &mut usize) -> usize {
             if matches!(data.data_type(), DataType::Utf8View | DataType::BinaryView) {
-                *shared_text += data.buffer::<u128>(0).iter().map(|&view| view as u32 as usize).sum::<usize>();
+                let lengths = data.buffer::<u128>(0).iter().map(|&view| view as u32 as usize);
+                let text: usize = lengths.filter(|&len| len > MAX_INLINE_VIEW_LEN as usize).sum();
+                let stored: usize = data.buffers()[1..].iter().map(Buffer::len).sum();
+                *shared_text += text.saturating_sub(stored).next_multiple_of(16);
             }
             let per_row = match data.data_type() {
                 DataType::Boolean | DataType::Null | DataType::Struct(_) => 1,

@@ -9,6 +9,7 @@ use arrow_array::{Array, ArrayRef, BooleanArray, DictionaryArray, RecordBatch, R
 use arrow_buffer::{BooleanBuffer, Buffer};
 use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
 use arrow_select::filter::FilterBuilder;
+use arrow_select::take::take;
 
 use crate::codec::packed::{Table, is_whole};
 use crate::column::convert::{append_array, arrow_shape, to_array};
@@ -42,7 +43,7 @@ fn flat_array(array: &ArrayRef) -> Result<ArrayRef, RowError> {
     }
 }
 
-fn failed(error: ArrowError) -> RowError {
+pub(super) fn failed(error: ArrowError) -> RowError {
     RowError::Batch { reason: error.to_string() }
 }
 
@@ -105,7 +106,8 @@ impl Evaluator {
 /// Makes record batches of what an [`Evaluator`] has found.
 pub(crate) struct ArrowOutput {
     pub(crate) schema: SchemaRef,
-    /// For each column that is given as a dictionary array, the current group's dictionary if it has one.
+    /// For each column that is given as a dictionary array or as views, the current group's dictionary if it has one.
+    /// Views are then copied from it, and the strings are not.
     dictionaries: Vec<Option<ArrayRef>>,
 }
 
@@ -136,8 +138,12 @@ impl ArrowOutput {
     /// Takes the dictionaries that are wanted from a group whose columns have these encodings.
     pub(crate) fn enter_group<'a>(&mut self, plan: &Plan, encoding: impl Fn(usize) -> &'a Encoding) {
         for ((dictionary, field), &column) in self.dictionaries.iter_mut().zip(self.schema.fields()).zip(&plan.output) {
-            *dictionary = match (field.data_type(), encoding(column)) {
-                (DataType::Dictionary(_, data_type), Encoding::StringDictionary(entries)) => {
+            let (given, data_type) = (field.data_type(), flat_type(field.data_type()));
+            *dictionary = match (given, encoding(column)) {
+                (
+                    DataType::Dictionary(..) | DataType::Utf8View | DataType::BinaryView,
+                    Encoding::StringDictionary(entries),
+                ) => {
                     let values = Values::Strings((0..entries.len()).map(|code| entries.get(code)).collect());
                     // An entry that is not UTF-8 is an error only if its row passes, which decoding the strings finds.
                     to_array(Column { len: entries.len(), nulls: Vec::new(), values }, data_type).ok()
@@ -161,8 +167,11 @@ impl ArrowOutput {
             let field = self.schema.field(index);
             let array = match codes[index].take().zip(self.dictionaries[index].clone()) {
                 Some((codes, values)) => to_array(codes, &DataType::Int32).and_then(|keys| {
-                    Ok(Arc::new(DictionaryArray::try_new(keys.as_primitive::<Int32Type>().clone(), values)?)
-                        as ArrayRef)
+                    let coded = DictionaryArray::try_new(keys.as_primitive::<Int32Type>().clone(), values)?;
+                    match field.data_type() {
+                        DataType::Dictionary(..) => Ok(Arc::new(coded) as ArrayRef),
+                        _ => take(coded.values(), coded.keys(), None),
+                    }
                 }),
                 None => to_array(
                     std::mem::replace(&mut batch.columns[index], plan.shape(column)),

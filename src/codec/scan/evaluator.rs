@@ -24,7 +24,7 @@ pub(crate) struct Evaluator {
     pub(super) tested: Vec<Column>,
     /// For each test, the codes that pass it in the current group.
     passing: Vec<Option<Cuts<i128>>>,
-    decoder: Decoder,
+    pub(super) decoder: Decoder,
     waiting: Waiting,
     /// For each column of the table, where in its page the current vector starts.
     starts: Vec<usize>,
@@ -113,21 +113,11 @@ impl Evaluator {
         page: &impl Fn(usize, usize) -> Page<'a>,
     ) -> Decoded<()> {
         for rows in vectors(0..len) {
-            let Self { plan, tested, passing, decoder, starts, .. } = self;
-            for &column in &plan.needed {
-                starts[column] = if rows.start == 0 { 0 } else { page(unit, column).end_of_vector(starts[column])? };
-            }
             let mut chosen = Mask::first(rows.len());
             if skipped > rows.start {
                 chosen.merge(&Mask::first(rows.len().min(skipped - rows.start)), |chosen, skipped| chosen & !skipped);
             }
-            plan.predicate.narrow(&mut chosen, &mut |number, chosen| {
-                let test = &plan.predicate.tests[number];
-                let page = page(unit, test.column);
-                decoder.room = page.decoded_size;
-                let vector = page.vector(starts[test.column], rows.len())?;
-                decoder.narrow(vector, test, passing[number].as_ref(), chosen, &mut tested[number])
-            })?;
+            self.narrow_vector(unit, rows.clone(), &mut chosen, page)?;
             self.finish(page)?;
             let Self { plan, starts, waiting, .. } = self;
             let passes_all = chosen.0[0] == u64::MAX && chosen.count() == rows.len();
@@ -146,6 +136,28 @@ impl Evaluator {
         Ok(())
     }
 
+    /// Unchooses the rows of a unit's next vector that fail the filter.
+    #[inline(always)]
+    pub(super) fn narrow_vector<'a>(
+        &mut self,
+        unit: usize,
+        rows: Range<usize>,
+        chosen: &mut Mask,
+        page: &impl Fn(usize, usize) -> Page<'a>,
+    ) -> Decoded<()> {
+        let Self { plan, tested, passing, decoder, starts, .. } = self;
+        for &column in &plan.needed {
+            starts[column] = if rows.start == 0 { 0 } else { page(unit, column).end_of_vector(starts[column])? };
+        }
+        plan.predicate.narrow(chosen, &mut |number, chosen| {
+            let test = &plan.predicate.tests[number];
+            let page = page(unit, test.column);
+            decoder.room = page.decoded_size;
+            let vector = page.vector(starts[test.column], rows.len())?;
+            decoder.narrow(vector, test, passing[number].as_ref(), chosen, &mut tested[number])
+        })
+    }
+
     /// Decodes the rows that have passed and are waiting.
     #[inline]
     pub(crate) fn finish<'a>(&mut self, page: &impl Fn(usize, usize) -> Page<'a>) -> Decoded<()> {
@@ -159,7 +171,7 @@ impl Evaluator {
             decoder.room = page.decoded_size;
             match &mut codes[index] {
                 Some(codes) => decoder.decode_codes(vector, rows, codes)?,
-                None if plan.predicate.tests.is_empty() && out.is_empty() => {
+                None if 2 * count > waiting.len && out.is_empty() => {
                     out.reserve(page.rows, decoder.room);
                     decoder.decode(vector, rows, out)?;
                 }

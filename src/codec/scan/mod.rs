@@ -4,8 +4,12 @@
 mod arrow;
 mod evaluator;
 mod plan;
+#[cfg(feature = "arrow")]
+mod probe;
 
 #[cfg(feature = "arrow")]
 pub(crate) use arrow::ArrowOutput;
 pub(crate) use evaluator::Evaluator;
 pub(crate) use plan::Plan;
+#[cfg(feature = "arrow")]
+pub use probe::Probe;

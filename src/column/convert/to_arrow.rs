@@ -142,7 +142,9 @@ fn views(mut strings: Strings) -> Vec<Buffer> {
         let range = ends[0] as usize..ends[1] as usize;
         let view = make_view(&strings.bytes[range.clone()], 0, kept as u32);
         if range.len() > INLINE {
-            strings.bytes.copy_within(range.clone(), kept);
+            if kept < range.start {
+                strings.bytes.copy_within(range.clone(), kept);
+            }
             kept += range.len();
         }
         view

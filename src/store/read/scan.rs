@@ -58,6 +58,7 @@ pub(super) struct ArrowState {
     pub(super) needs_arrays: bool,
     /// In a block of Arrow batches, the number of the next one.
     pub(super) next_batch: u64,
+    pub(super) probes: Vec<std::sync::Arc<dyn crate::codec::scan::Probe>>,
 }
 
 impl<'p, C: Columnar> Reader<'p, C> {
@@ -123,6 +124,7 @@ impl<'p, C: Columnar> Scan<'p, C> {
                 output: crate::codec::scan::ArrowOutput::new(&plan),
                 is_wanted: false,
                 arrays: None,
+                probes: Vec::new(),
                 needs_arrays: plan.needs_arrays(),
                 next_batch: first_item.div_ceil(plan.table.width().max(1) as u64),
             },

@@ -5,6 +5,7 @@ use std::time::Instant;
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
+use crate::codec::scan::Evaluator;
 use crate::codec::{Codec, Columnar};
 use crate::column::ColumnRef;
 use crate::store::group::GroupBytes;
@@ -12,7 +13,7 @@ use crate::store::types::Error;
 
 use super::batches::Held;
 use super::reader::Reader;
-use super::scan::{Scan, State};
+use super::scan::{ArrowState, Scan, State};
 
 impl<C: Columnar> Scan<'_, C> {
     /// Has [`next_arrow`](Self::next_arrow) give these string or binary columns as dictionary arrays with `Int32` keys.
@@ -85,8 +86,13 @@ impl State {
                     group.load(at, unit, &self.evaluator.plan.needed, false)?;
                     let started = Instant::now();
                     let page = |unit, column| group.page(at, unit, column);
-                    self.evaluator.add_unit((unit, group.head.units[unit]), 0, &page)?;
-                    self.evaluator.finish(&page)?;
+                    let (unit, ArrowState { probes, output, .. }) = ((unit, group.head.units[unit]), &self.arrow);
+                    if probes.is_empty() {
+                        self.evaluator.add_unit(unit, 0, &page)?;
+                        self.evaluator.finish(&page)?;
+                    } else {
+                        self.evaluator.add_probed_unit(unit, &page, probes, &output.schema)?;
+                    }
                     let pieces =
                         self.evaluator.plan.needed.iter().map(|column| &group.head.pieces[piece + column - first]);
                     at.note_unpacked(pieces.map(|piece| piece.chunk_len).sum(), started);
@@ -101,7 +107,8 @@ impl State {
         let plan = &self.evaluator.plan;
         let Some(arrays) = reader.arrays(&plan.table, number, &plan.needed, held)? else { return Ok(false) };
         self.arrow.next_batch += 1;
-        self.arrow.arrays = Some(self.evaluator.filter_arrays(&arrays)?).filter(|(_, len)| *len > 0);
+        self.arrow.arrays = Some(Evaluator::probe_arrays(self.evaluator.filter_arrays(&arrays)?, &self.arrow.probes)?)
+            .filter(|(_, len)| *len > 0);
         Ok(true)
     }
 }

@@ -23,7 +23,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use crate::lineage::Repeatability;
-use crate::read::{Cache, DynamicFilters, Request, Siblings};
+use crate::read::{Cache, Request, Siblings};
 use crate::segment::Dataset;
 
 #[derive(Clone)]
@@ -57,15 +57,14 @@ impl CacheScan {
     }
 
     fn is_filtered(&self) -> bool {
-        !(self.request.fixed.is_empty() && self.request.dynamic.is_empty())
+        !(self.request.fixed.is_empty() && self.request.dynamic().len() == 0)
     }
 }
 
-/// Applies the dynamic predicates and the limit, and joins the short batches that filters leave.
+/// Applies the limit, and joins the short batches that filters leave.
 struct Output {
     /// `None` once no more is wanted of it, so that it pins nothing.
     input: Option<BoxStream<'static, Result<RecordBatch>>>,
-    dynamic: DynamicFilters,
     coalescer: LimitedBatchCoalescer,
 }
 
@@ -75,7 +74,7 @@ impl Output {
             let (batch, input) = (self.coalescer.next_completed_batch(), self.input.as_mut());
             let (None, Some(input)) = (&batch, input) else { return Ok(batch) };
             let status = match input.try_next().await? {
-                Some(batch) => self.coalescer.push_batch(self.dynamic.apply(batch)?)?,
+                Some(batch) => self.coalescer.push_batch(batch)?,
                 None => PushBatchStatus::LimitReached,
             };
             if status == PushBatchStatus::LimitReached {
@@ -102,7 +101,7 @@ impl DataSource for CacheScan {
         if self.is_filtered() || self.fetch.is_some() {
             let coalescer =
                 LimitedBatchCoalescer::new(Arc::clone(schema), args.context.session_config().batch_size(), self.fetch);
-            let output = Output { input: Some(batches), dynamic: DynamicFilters::new(&self.request), coalescer };
+            let output = Output { input: Some(batches), coalescer };
             batches = stream::try_unfold(output, |mut output| async {
                 Ok(output.next().await?.map(|batch| (batch, output)))
             })
@@ -115,7 +114,7 @@ impl DataSource for CacheScan {
 
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Dataset { id, target, partitions, repeatability, .. } = &*self.cache.dataset;
-        let Request { schema, fixed, dynamic, .. } = &*self.request;
+        let Request { schema, fixed, .. } = &*self.request;
         let columns: Vec<&str> = schema.fields().iter().map(|field| field.name().as_str()).collect();
         write!(
             f,
@@ -129,7 +128,8 @@ impl DataSource for CacheScan {
             Repeatability::None(cause) => write!(f, "recompute=never ({cause})"),
         }?;
         if self.is_filtered() {
-            let predicates: Vec<_> = fixed.iter().cloned().chain(dynamic.iter().map(ToString::to_string)).collect();
+            let predicates: Vec<_> =
+                fixed.iter().cloned().chain(self.request.dynamic().map(ToString::to_string)).collect();
             write!(f, ", predicate=[{}]", predicates.join(", "))?;
         }
         self.fetch.map_or(Ok(()), |fetch| write!(f, ", fetch={fetch}"))
@@ -186,7 +186,7 @@ impl DataSource for CacheScan {
             let index = projected.expr.downcast_ref::<Column>()?.index();
             (projected.alias == *self.request.schema.field(index).name()).then_some(index)
         });
-        let columns = columns.collect::<Option<Vec<_>>>().filter(|_| self.request.dynamic.is_empty());
+        let columns = columns.collect::<Option<Vec<_>>>().filter(|_| self.request.dynamic().len() == 0);
         columns.map(|columns| Ok(self.with_request(self.request.project(&columns)?))).transpose()
     }
 
@@ -209,7 +209,7 @@ impl DataSource for CacheScan {
         &self,
         visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
-        for predicate in &self.request.dynamic {
+        for predicate in self.request.dynamic() {
             if visit(predicate)? == TreeNodeRecursion::Stop {
                 return Ok(TreeNodeRecursion::Stop);
             }

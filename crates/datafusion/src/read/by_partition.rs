@@ -109,10 +109,7 @@ impl PartitionScan {
                         continue;
                     }
                     // Whatever keeps the block from being read, its rows can be computed instead.
-                    Err(_) => {
-                        accepts_stored &= !read.has_given_rows();
-                        read.close();
-                    }
+                    Err(_) => read.close(),
                 }
             }
             accepts_stored = match self.compute(accepts_stored).await? {

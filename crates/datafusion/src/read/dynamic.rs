@@ -1,93 +1,100 @@
-//! The parts of dynamic predicates that the store cannot test, such as whether a key is in a join's hash table. They
-//! are tested on the scan's batches, for as long as they rule out enough rows to repay that.
+//! The parts of a dynamic predicate that the store cannot test, such as whether a key is in a join's hash table. The
+//! store's scan has them tested before it decodes its other columns, for as long as they rule out enough rows.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch};
-use datafusion::arrow::compute::filter_record_batch;
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
-use datafusion::physical_expr::{DynamicFilterTracking, PhysicalExpr, split_conjunction};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{PhysicalExpr, conjunction, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::snapshot_physical_expr;
+use offheap::internals::Probe;
+
+use crate::runtime::lock;
 
 use super::filter::translate;
-use super::request::Request;
 
-/// A test is judged once it has seen this many rows.
+/// A test is judged each time that it has seen this many rows.
 const TRIAL_ROWS: usize = 1 << 15;
-/// A test that passes more than half of them is tried again after this many times as many.
-const PAUSE: usize = 16;
+/// If more than half of them passed, it is tried again after this many.
+const PAUSED_ROWS: usize = 32 * TRIAL_ROWS;
 
-/// One partition's use of a scan's dynamic predicates.
-pub(crate) struct DynamicFilters {
-    schema: SchemaRef,
-    predicates: Vec<Predicate>,
+pub(super) struct DynamicPredicate {
+    pub(super) expr: Arc<dyn PhysicalExpr>,
+    /// The partitions of a scan share it.
+    record: Mutex<Record>,
 }
 
-struct Predicate {
-    dynamic: Arc<dyn PhysicalExpr>,
-    /// `None` before the first batch.
-    tracking: Option<DynamicFilterTracking>,
-    tests: Vec<Arc<dyn PhysicalExpr>>,
+#[derive(Default)]
+struct Record {
     seen: usize,
     passed: usize,
     paused_for: usize,
 }
 
-impl DynamicFilters {
-    pub(crate) fn new(request: &Request) -> Self {
-        let predicate = |dynamic: &Arc<dyn PhysicalExpr>| Predicate {
-            dynamic: Arc::clone(dynamic),
-            tracking: None,
-            tests: Vec::new(),
-            seen: 0,
-            passed: 0,
-            paused_for: 0,
-        };
-        Self { schema: Arc::clone(&request.schema), predicates: request.dynamic.iter().map(predicate).collect() }
-    }
-
-    pub(crate) fn apply(&mut self, batch: RecordBatch) -> Result<RecordBatch> {
-        self.predicates.iter_mut().try_fold(batch, |batch, predicate| {
-            predicate.refresh(&self.schema)?;
-            predicate.apply(batch)
-        })
-    }
+/// What is left of a predicate as it was at one moment.
+struct Test {
+    predicate: Arc<DynamicPredicate>,
+    /// It is over `schema`, which has only these of the scan's columns.
+    expr: Arc<dyn PhysicalExpr>,
+    schema: SchemaRef,
+    columns: Vec<usize>,
 }
 
-impl Predicate {
-    fn refresh(&mut self, schema: &SchemaRef) -> Result<()> {
-        if self.tracking.as_mut().is_some_and(|tracking| !tracking.watcher().is_some_and(|watcher| watcher.changed())) {
-            return Ok(());
-        }
-        self.tracking.get_or_insert_with(|| DynamicFilterTracking::classify(&self.dynamic));
-        let current = snapshot_physical_expr(Arc::clone(&self.dynamic))?;
+impl DynamicPredicate {
+    pub(super) fn new(expr: &Arc<dyn PhysicalExpr>) -> Arc<Self> {
+        Arc::new(Self { expr: Arc::clone(expr), record: Mutex::default() })
+    }
+
+    /// `None` if the store's filter tests all of it. `schema` has the scan's columns.
+    pub(super) fn probe(self: &Arc<Self>, schema: &SchemaRef) -> Result<Option<Arc<dyn Probe>>> {
+        let current = snapshot_physical_expr(Arc::clone(&self.expr))?;
         let is_left = |test: &&Arc<dyn PhysicalExpr>| !translate(test, schema).is_some_and(|tested| tested.is_exact);
-        self.tests = split_conjunction(&current).into_iter().filter(is_left).cloned().collect();
-        Ok(())
-    }
-
-    fn apply(&mut self, mut batch: RecordBatch) -> Result<RecordBatch> {
-        let rows = batch.num_rows();
-        if self.paused_for > 0 || self.tests.is_empty() {
-            self.paused_for = self.paused_for.saturating_sub(rows);
-            return Ok(batch);
+        let left = conjunction(split_conjunction(&current).into_iter().filter(is_left).cloned());
+        let mut columns: Vec<_> = collect_columns(&left).iter().map(|column| column.index()).collect();
+        columns.sort_unstable();
+        columns.dedup();
+        if columns.is_empty() {
+            return Ok(None);
         }
-        for test in &self.tests {
-            // A test may fail on a row that a filter above the scan removes, as when it divides by zero.
-            if let Ok(Some(passes)) = evaluate(test.as_ref(), &batch) {
-                batch = filter_record_batch(&batch, &passes)?;
-            }
-        }
-        (self.seen, self.passed) = (self.seen + rows, self.passed + batch.num_rows());
-        if self.seen >= TRIAL_ROWS {
-            self.paused_for = if 2 * self.passed > self.seen { PAUSE * TRIAL_ROWS } else { 0 };
-            (self.seen, self.passed) = (0, 0);
-        }
-        Ok(batch)
+        let schema = Arc::new(schema.project(&columns)?);
+        let renumbered = left.transform_down(|part| {
+            let Some(column) = part.downcast_ref::<Column>() else { return Ok(Transformed::no(part)) };
+            let index = columns.partition_point(|&other| other < column.index());
+            Ok(Transformed::yes(Arc::new(Column::new(column.name(), index)) as _))
+        });
+        let expr = renumbered?.data;
+        Ok(Some(Arc::new(Test { predicate: Arc::clone(self), expr, schema, columns })))
     }
 }
 
-fn evaluate(test: &dyn PhysicalExpr, batch: &RecordBatch) -> Result<Option<BooleanArray>> {
-    Ok(test.evaluate(batch)?.into_array(batch.num_rows())?.as_boolean_opt().cloned())
+impl Probe for Test {
+    fn columns(&self, rows: usize) -> Vec<usize> {
+        let paused_for = &mut lock(&self.predicate.record).paused_for;
+        *paused_for = paused_for.saturating_sub(rows);
+        if *paused_for == 0 { self.columns.clone() } else { Vec::new() }
+    }
+
+    fn test(&self, arrays: Vec<ArrayRef>) -> Option<BooleanBuffer> {
+        let batch = RecordBatch::try_new(Arc::clone(&self.schema), arrays).ok()?;
+        // It may fail on a row that a filter above the scan removes, as when it divides by zero.
+        let verdicts = self.expr.evaluate(&batch).and_then(|value| value.into_array(batch.num_rows())).ok()?;
+        let verdicts = verdicts.as_boolean_opt()?;
+        let passes =
+            verdicts.nulls().map_or_else(|| verdicts.values().clone(), |known| verdicts.values() & known.inner());
+
+        let record = &mut *lock(&self.predicate.record);
+        (record.seen, record.passed) = (record.seen + passes.len(), record.passed + passes.count_set_bits());
+        if record.seen >= TRIAL_ROWS {
+            *record = Record {
+                paused_for: if 2 * record.passed > record.seen { PAUSED_ROWS } else { 0 },
+                ..Record::default()
+            };
+        }
+        Some(passes)
+    }
 }

@@ -10,5 +10,4 @@ mod segment;
 mod whole;
 
 pub(crate) use cache::{Cache, Siblings};
-pub(crate) use dynamic::DynamicFilters;
 pub(crate) use request::Request;

@@ -10,10 +10,11 @@ use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{DynamicFilterTracking, PhysicalExpr};
 use datafusion::physical_plan::metrics::Count;
 use offheap::column::Filter;
-use offheap::internals::filter_batch;
+use offheap::internals::{Probe, filter_batch};
 
 use crate::runtime::store_error;
 
+use super::dynamic::DynamicPredicate;
 use super::filter::translate;
 
 #[derive(Clone)]
@@ -26,7 +27,7 @@ pub(crate) struct Request {
     pub(crate) fixed: Vec<String>,
     /// Those that a join, a sort with a limit or an aggregate narrows while the query runs. They are over `schema`.
     /// They only save work, so the scan may give rows that fail them.
-    pub(crate) dynamic: Vec<Arc<dyn PhysicalExpr>>,
+    dynamic: Vec<Arc<DynamicPredicate>>,
     fixed_filter: Filter,
     /// The positions in the table of the columns that the fixed predicates test.
     tested: BTreeSet<usize>,
@@ -52,7 +53,7 @@ impl Request {
     /// Takes what it can of a predicate over its columns, and says whether no row that fails it will be given.
     pub(crate) fn push(&mut self, predicate: &Arc<dyn PhysicalExpr>) -> bool {
         if DynamicFilterTracking::classify(predicate).contains_dynamic_filter() {
-            self.dynamic.push(Arc::clone(predicate));
+            self.dynamic.push(DynamicPredicate::new(predicate));
             return false;
         }
         let Some(translated) = translate(predicate, &self.schema) else { return false };
@@ -60,6 +61,10 @@ impl Request {
         self.tested.extend(collect_columns(predicate).iter().map(|column| self.projection[column.index()]));
         self.fixed.push(predicate.to_string());
         translated.is_exact
+    }
+
+    pub(crate) fn dynamic(&self) -> impl ExactSizeIterator<Item = &Arc<dyn PhysicalExpr>> {
+        self.dynamic.iter().map(|predicate| &predicate.expr)
     }
 
     /// The same with some of its columns. It has no dynamic predicates, which would lose theirs.
@@ -70,8 +75,13 @@ impl Request {
 
     /// The store's filter for the predicates as they are now.
     pub(super) fn filter(&self) -> Filter {
-        let dynamic = self.dynamic.iter().filter_map(|predicate| translate(predicate, &self.schema));
+        let dynamic = self.dynamic().filter_map(|predicate| translate(predicate, &self.schema));
         dynamic.fold(self.fixed_filter.clone(), |all, one| all.and(one.filter))
+    }
+
+    /// The tests for what the filter leaves of the dynamic predicates.
+    pub(super) fn probes(&self) -> Result<Vec<Arc<dyn Probe>>> {
+        self.dynamic.iter().filter_map(|predicate| predicate.probe(&self.schema).transpose()).collect()
     }
 
     /// The positions in the table of the columns that are given or tested.

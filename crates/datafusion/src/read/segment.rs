@@ -17,9 +17,10 @@ use super::request::Request;
 /// It gives one batch for each stored batch of which a row passes, from the block or from computed rows alike.
 pub(super) struct SegmentRead {
     pub(super) segment: Arc<Segment>,
-    /// It stays as it was at the start, so that computed rows can go on exactly where the block left off.
     filter: Filter,
     source: Source,
+    /// The number of the stored batch after the last one that was given.
+    next_batch: usize,
     given: usize,
 }
 
@@ -27,41 +28,41 @@ enum Source {
     /// The block, which may be pinned already.
     Unopened(Option<BlockReader>),
     Block(AsyncScan),
-    Ready(std::vec::IntoIter<RecordBatch>),
+    /// Each after the number of its stored batch.
+    Ready(std::vec::IntoIter<(usize, RecordBatch)>),
 }
 
 impl SegmentRead {
     pub(super) fn new(segment: Arc<Segment>, request: &Request, pin: Option<BlockReader>) -> Result<Self> {
         let filter = request.filter();
+        let counted = |(number, &rows): (usize, &usize)| {
+            let options = RecordBatchOptions::new().with_row_count(Some(rows));
+            Ok((number, RecordBatch::try_new_with_options(Arc::clone(&request.schema), Vec::new(), &options)?))
+        };
         let source = match filter == Filter::all() {
-            true if request.projection.is_empty() => {
-                let options =
-                    segment.batch_rows.iter().map(|&rows| RecordBatchOptions::new().with_row_count(Some(rows)));
-                let batches = options
-                    .map(|rows| RecordBatch::try_new_with_options(Arc::clone(&request.schema), Vec::new(), &rows));
-                Source::Ready(batches.collect::<Result<Vec<_>, _>>()?.into_iter())
-            }
+            true if request.projection.is_empty() => Source::Ready(
+                segment.batch_rows.iter().enumerate().map(counted).collect::<Result<Vec<_>>>()?.into_iter(),
+            ),
             false if !segment.bounds.may_pass(&filter).map_err(store_error)? => Source::Ready(Vec::new().into_iter()),
             _ => Source::Unopened(pin),
         };
-        Ok(Self { segment, filter, source, given: 0 })
+        Ok(Self { segment, filter, source, next_batch: 0, given: 0 })
     }
 
-    /// After an error it can go on only from [computed](Self::resume_from) rows.
     pub(super) async fn next(&mut self, request: &Request) -> Result<Option<RecordBatch>> {
         self.open(request).await?;
-        let batch = match &mut self.source {
-            Source::Block(scan) => {
-                scan.next().await.map_err(store_error)?.map(|batch| request.conform(&batch)).transpose()?
-            }
+        let next = match &mut self.source {
+            Source::Block(scan) => scan.next().await.map_err(store_error)?,
             Source::Ready(batches) => batches.next(),
             Source::Unopened(_) => unreachable!("it was just opened"),
         };
-        match batch {
-            Some(_) => self.given += 1,
-            None => request.skipped_batches.add(self.segment.batch_rows.len() - self.given),
-        }
-        Ok(batch)
+        let Some((number, batch)) = next else {
+            request.skipped_batches.add(self.segment.batch_rows.len() - self.given);
+            return Ok(None);
+        };
+        let batch = request.conform(&batch)?;
+        (self.next_batch, self.given) = (number + 1, self.given + 1);
+        Ok(Some(batch))
     }
 
     /// If the block is on disk, reads all that is wanted of it now, so that damage is found before any row is given.
@@ -71,7 +72,7 @@ impl SegmentRead {
         {
             let mut batches = Vec::new();
             while let Some(batch) = scan.next().await.map_err(store_error)? {
-                batches.push(request.conform(&batch)?);
+                batches.push(batch);
             }
             self.source = Source::Ready(batches.into_iter());
         }
@@ -80,24 +81,21 @@ impl SegmentRead {
 
     /// Takes the rest of the batches from the segment's rows on the heap.
     pub(super) fn resume_from(&mut self, computed: &Computed, request: &Request) -> Result<()> {
+        let rest = computed.batches.iter().enumerate().skip(self.next_batch);
         let mut batches: Vec<_> =
-            computed.batches.iter().map(|batch| request.select(batch, &self.filter)).collect::<Result<_>>()?;
-        batches.retain(|batch| batch.num_rows() > 0);
-        self.source = Source::Ready(batches.split_off(self.given).into_iter());
+            rest.map(|(number, batch)| Ok((number, request.select(batch, &self.filter)?))).collect::<Result<_>>()?;
+        batches.retain(|(_, batch)| batch.num_rows() > 0);
+        self.source = Source::Ready(batches.into_iter());
         Ok(())
     }
 
-    /// Lets go of the block, so that it can be opened again. That is right only if no batch has been given.
+    /// Lets go of the block after an error. The next call opens it again, and goes on where this left off.
     pub(super) fn close(&mut self) {
         self.source = Source::Unopened(None);
     }
 
     pub(super) fn may_give_rows(&self) -> bool {
         !matches!(&self.source, Source::Ready(batches) if batches.len() == 0)
-    }
-
-    pub(super) fn has_given_rows(&self) -> bool {
-        self.given > 0
     }
 
     /// Says where the block is, if this call opened it.
@@ -107,9 +105,11 @@ impl SegmentRead {
             Some(reader) => Some(reader),
             None => self.segment.open(&request.needed()).await.map_err(store_error)?,
         };
-        let reader = reader.ok_or_else(|| exec_datafusion_err!("it was removed from the store"))?;
+        let mut reader = reader.ok_or_else(|| exec_datafusion_err!("it was removed from the store"))?;
+        reader.seek((self.next_batch * self.segment.column_bytes.len()) as u64);
         let (placement, columns) = (reader.placement(), request.projection.iter().copied());
-        self.source = Source::Block(AsyncScan::new(reader, columns, &self.filter).map_err(store_error)?);
+        self.source =
+            Source::Block(AsyncScan::new(reader, columns, &self.filter, request.probes()?).map_err(store_error)?);
         Ok(placement)
     }
 }

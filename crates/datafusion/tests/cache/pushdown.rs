@@ -87,7 +87,7 @@ async fn filters_mean_what_they_mean_to_datafusion_on_computed_plain_and_packed_
         arrow_cast(id, 'Float32') as r, (id / 100.0)::decimal(9, 2) as d, (id * 1e25)::decimal(38, 0) as wide, \
         arrow_cast(id, 'UInt64') + 18446744073709000000 as u, arrow_cast(id::int, 'Date32') as day, \
         arrow_cast(id, 'Timestamp(Millisecond, None)') as at, nullif(name, 'the row numbered 00000007') as s, \
-        'a_' || id % 50 as code, arrow_cast('k' || nullif(id % 4, 0), 'Dictionary(Int32, Utf8)') as word, \
+        'a_' || (id % 50) as code, arrow_cast('k' || nullif(id % 4, 0), 'Dictionary(Int32, Utf8)') as word, \
         arrow_cast(name, 'Binary') as bytes from t";
     let filters = [
         "n = 3",
