@@ -124,6 +124,20 @@ fn a_slice_keeps_only_its_own_bytes() {
 }
 
 #[test]
+fn string_views_of_every_length_are_packed_by_column() {
+    for len in [4, 12, 13, 15, 16, 40] {
+        let words = (0..8192_u32).map(|row| format!("{:0len$}", row.wrapping_mul(0x9e37_79b9) >> 30));
+        let batch =
+            RecordBatch::try_from_iter([("s", Arc::new(StringViewArray::from_iter_values(words)) as _)]).unwrap();
+        let store = BlockManager::builder().memory(256 << 20).build().unwrap();
+        let (codec, id) = put(&store, StorageLevel::MEMORY_ONLY_SER, &vec![batch.clone(); 4]);
+        assert!(store.status(&id).unwrap().memory_bytes < 4 * 8192 / 2, "{len}");
+        let mut scan = store.blocks(codec).get(&id).unwrap().unwrap().scan([0], &Filter::all()).unwrap();
+        assert_eq!(scan.next_arrow().unwrap(), Some(batch));
+    }
+}
+
+#[test]
 fn another_schema_is_refused() {
     let (store, batch) = (store(), every_layout());
     let (codec, id) = put(&store, StorageLevel::OFF_HEAP, &[batch.project(&[15]).unwrap()]);

@@ -107,11 +107,12 @@ impl Cursor {
         Ok(None)
     }
 
-    /// Lets go of the source. The next one starts the partition again.
-    pub(crate) fn rewind(&mut self) {
+    /// Lets go of the source. The next one starts the partition again. False if the rows so far were not all hashed.
+    pub(crate) fn rewind(&mut self) -> bool {
         self.block = None;
         let read = std::mem::replace(&mut self.output.read, Prefix::EMPTY);
         self.output.owed = self.output.owed.or((read.rows > 0).then_some(read));
+        read.digest.is_some()
     }
 
     /// Whether the partition has proved not to start with the rows that were given. That includes having fewer, if it

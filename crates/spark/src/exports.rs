@@ -179,8 +179,8 @@ export! {
         })
     }
 
-    fn rewind(_env, cursor: i64) -> () {
-        handles::get::<Mutex<Cursor>>(cursor).map(|cursor| lock(&cursor).rewind())
+    fn rewind(_env, cursor: i64) -> bool {
+        with_cursor(cursor, |cursor| Ok(cursor.rewind()))
     }
 
     fn hasDiverged(_env, cursor: i64, has_ended: bool) -> bool {

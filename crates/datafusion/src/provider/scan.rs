@@ -200,7 +200,9 @@ impl DataSource for CacheScan {
             return Ok(FilterPushdownPropagation::with_parent_pushdown_result(vec![PushedDown::No; filters.len()]));
         }
         let mut request = Request::clone(&self.request);
-        let verdicts = filters.iter().map(|filter| if request.push(filter) { PushedDown::Yes } else { PushedDown::No });
+        let verdicts = filters.iter().map(|filter| {
+            if request.push(filter, !self.cache.orderings.is_empty()) { PushedDown::Yes } else { PushedDown::No }
+        });
         let propagation = FilterPushdownPropagation::with_parent_pushdown_result(verdicts.collect());
         Ok(propagation.with_updated_node(self.with_request(request)))
     }

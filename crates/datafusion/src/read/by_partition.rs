@@ -164,7 +164,8 @@ async fn advance(
         }
     };
     loop {
-        let computed = cutter.next_segment(&dataset).await?;
+        let known = partition.segment(number).flatten();
+        let computed = cutter.next_segment_like(&dataset, known.as_ref().map(|known| &known.batch_rows[..])).await?;
         let segment = partition.record(&dataset, number, computed.as_ref())?;
         let Some((segment, computed)) = segment.zip(computed) else { return Ok(Some(Outcome::End)) };
         if !segment.is_stored() {

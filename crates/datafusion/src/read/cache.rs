@@ -1,5 +1,6 @@
 //! One cached plan: what it holds, what the planner may know of that, and the partitions of its scans.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use datafusion::arrow::compute::SortOptions;
@@ -40,10 +41,14 @@ enum Contents {
 
 type Prepared = Shared<BoxFuture<'static, Result<Arc<Vec<Mutex<Option<Batches>>>>, Arc<DataFusionError>>>>;
 
-/// Hands the partitions of one execution the same run of a whole plan. It lets go once all have been
-/// opened, so a plan that is kept pins nothing, and can be executed again.
+/// What the partitions of a scan share, until DataFusion resets the plan.
 #[derive(Default)]
-pub(crate) struct Siblings(Mutex<Option<(Prepared, Vec<bool>)>>);
+pub(crate) struct Siblings {
+    /// Hands the partitions of one execution the same run of a whole plan. It lets go once all have been
+    /// opened, so a plan that is kept pins nothing, and can be executed again.
+    run: Mutex<Option<(Prepared, Vec<bool>)>>,
+    ever_opened: Mutex<HashSet<usize>>,
+}
 
 impl Cache {
     pub(crate) async fn plan(
@@ -75,14 +80,15 @@ impl Cache {
         };
         // With exact figures `count()` would be answered without a scan, and would not fill the cache.
         let Some(segments) = segments else { return self.forecast.clone().to_inexact() };
-        let mut statistics = match self.dataset.repeatability {
-            Repeatability::None(_) => self.forecast.clone().to_inexact(),
-            _ => self.forecast.clone(),
-        };
         let sum = |count: &dyn Fn(&Segment) -> usize| {
             Precision::Exact(segments.iter().flatten().map(|segment| count(segment)).sum())
         };
-        statistics.num_rows = sum(&|segment| segment.batch_rows.iter().sum());
+        let num_rows = sum(&|segment| segment.batch_rows.iter().sum());
+        // A join calls its inputs' extremes exact, and DataFusion believes that only together with an exact count.
+        let is_trusted =
+            self.forecast.num_rows == num_rows && !matches!(self.dataset.repeatability, Repeatability::None(_));
+        let forecast = if is_trusted { self.forecast.clone() } else { self.forecast.clone().to_inexact() };
+        let mut statistics = Statistics { num_rows, ..forecast };
         for (index, column) in statistics.column_statistics.iter_mut().enumerate() {
             column.null_count = sum(&|segment| segment.column_nulls[index]);
             column.byte_size = sum(&|segment| segment.column_bytes[index]);
@@ -96,6 +102,9 @@ impl Cache {
         request: &Arc<Request>,
         siblings: Option<&Siblings>,
     ) -> Result<Batches> {
+        // If the plan is executed again without a reset, its dynamic predicates are as narrow as the last run left them.
+        let is_repeated = siblings.is_some_and(|siblings| !lock(&siblings.ever_opened).insert(partition));
+        let request = &if is_repeated { Arc::new(request.without_dynamic()) } else { Arc::clone(request) };
         match (&self.contents, siblings) {
             _ if partition >= self.dataset.partitions => internal_err!("there is no partition {partition}"),
             (Contents::ByPartition(all), _) => {
@@ -110,7 +119,7 @@ impl Cache {
     }
 
     fn scan_whole(&self, whole: &Arc<Whole>, partition: usize, request: &Arc<Request>, siblings: &Siblings) -> Batches {
-        let mut current = lock(&siblings.0);
+        let mut current = lock(&siblings.run);
         let (prepared, mut opened) = current.take().filter(|(_, opened)| !opened[partition]).unwrap_or_else(|| {
             let scans = in_own_task(Arc::clone(whole).scan(Arc::clone(request)))
                 .map(|scans| Ok(Arc::new(scans.map_err(Arc::new)?.into_iter().map(Some).map(Mutex::new).collect())));
@@ -132,6 +141,7 @@ fn orderings_of(plan: &dyn ExecutionPlan) -> Vec<Ordering> {
     plan.equivalence_properties()
         .oeq_class()
         .iter()
-        .map(|ordering| ordering.iter().map_while(by_column).collect())
+        .map(|ordering| ordering.iter().map_while(by_column).collect::<Vec<_>>())
+        .filter(|ordering| !ordering.is_empty())
         .collect()
 }

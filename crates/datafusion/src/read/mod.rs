@@ -7,6 +7,7 @@ mod filter;
 mod remainder;
 mod request;
 mod segment;
+mod verdicts;
 mod whole;
 
 pub(crate) use cache::{Cache, Siblings};

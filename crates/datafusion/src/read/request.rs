@@ -29,6 +29,7 @@ pub(crate) struct Request {
     /// They only save work, so the scan may give rows that fail them.
     dynamic: Vec<Arc<DynamicPredicate>>,
     fixed_filter: Filter,
+    has_filter_above: bool,
     /// The positions in the table of the columns that the fixed predicates test.
     tested: BTreeSet<usize>,
     pub(crate) skipped_batches: Count,
@@ -44,6 +45,7 @@ impl Request {
             fixed: Vec::new(),
             dynamic: Vec::new(),
             fixed_filter: Filter::all(),
+            has_filter_above: false,
             tested: BTreeSet::new(),
             skipped_batches: Count::new(),
             computed_segments: Count::new(),
@@ -51,11 +53,21 @@ impl Request {
     }
 
     /// Takes what it can of a predicate over its columns, and says whether no row that fails it will be given.
-    pub(crate) fn push(&mut self, predicate: &Arc<dyn PhysicalExpr>) -> bool {
-        if DynamicFilterTracking::classify(predicate).contains_dynamic_filter() {
-            self.dynamic.push(DynamicPredicate::new(predicate));
-            return false;
+    pub(crate) fn push(&mut self, predicate: &Arc<dyn PhysicalExpr>, is_table_sorted: bool) -> bool {
+        if !DynamicFilterTracking::classify(predicate).contains_dynamic_filter() {
+            let is_exact = self.push_fixed(predicate);
+            self.has_filter_above |= !is_exact;
+            return is_exact;
         }
+        // `ORDER BY` with `LIMIT` on a sorted table becomes a limit in the filter above the scan. DataFusion passes
+        // dynamic predicates through that filter all the same, and they would change which rows the limit takes.
+        if !(is_table_sorted && self.has_filter_above) {
+            self.dynamic.push(DynamicPredicate::new(predicate));
+        }
+        false
+    }
+
+    fn push_fixed(&mut self, predicate: &Arc<dyn PhysicalExpr>) -> bool {
         let Some(translated) = translate(predicate, &self.schema) else { return false };
         self.fixed_filter = std::mem::replace(&mut self.fixed_filter, Filter::all()).and(translated.filter);
         self.tested.extend(collect_columns(predicate).iter().map(|column| self.projection[column.index()]));
@@ -71,6 +83,15 @@ impl Request {
     pub(crate) fn project(&self, columns: &[usize]) -> Result<Self> {
         let projection = columns.iter().map(|&column| self.projection[column]).collect();
         Ok(Self { schema: Arc::new(self.schema.project(columns)?), projection, ..self.clone() })
+    }
+
+    pub(super) fn without_dynamic(&self) -> Self {
+        Self { dynamic: Vec::new(), ..self.clone() }
+    }
+
+    /// A request for the columns that this one gives or tests, of the rows that pass its filter as it is now.
+    pub(super) fn with_tested_columns(&self, table: &SchemaRef) -> Result<Self> {
+        Ok(Self { fixed_filter: self.filter(), ..Self::new(table, self.needed())? })
     }
 
     /// The store's filter for the predicates as they are now.

@@ -15,6 +15,7 @@ use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use offheap::Origin;
+use offheap::column::Filter;
 
 use crate::lineage::Repeatability;
 use crate::runtime::{in_own_task, lock, store_error};
@@ -159,18 +160,18 @@ impl Whole {
         begun: Vec<Arc<Segment>>,
     ) -> Result<Batches> {
         // Rows that are equal in these columns are alike to the scan, so it does not matter which of them it has given.
-        let unfiltered = Arc::new(Request::new(&self.dataset.schema, request.needed())?);
+        let wider = Arc::new(request.with_tested_columns(&self.dataset.schema)?);
         let memory = MemoryConsumer::new(format!("repair of {}", self.dataset.id));
         let mut remainder = Remainder::new(memory.register(self.dataset.lineage.context().memory_pool()));
         for segment in begun {
-            let mut read = SegmentRead::new(segment, &unfiltered, None)?;
-            while let Some(batch) = read.next(&unfiltered).await.map_err(|error| self.lost(error))? {
+            let mut read = SegmentRead::new(segment, &wider, None)?;
+            while let Some(batch) = read.next(&wider).await.map_err(|error| self.lost(error))? {
                 remainder.note_given(&batch).map_err(|error| self.lost(error))?;
             }
         }
         let (partitions, _) = self.find_or_fill(&request, Some(&damaged)).await?;
-        let batches = stream::select_all(partitions.into_iter().map(|unread| self.batches(unread, &unfiltered, None)));
-        Ok(batches.map(move |batch| request.select(&remainder.of(batch?)?, &request.filter())).boxed())
+        let batches = stream::select_all(partitions.into_iter().map(|unread| self.batches(unread, &wider, None)));
+        Ok(batches.map(move |batch| request.select(&remainder.of(batch?)?, &Filter::all())).boxed())
     }
 
     fn lost(&self, error: DataFusionError) -> DataFusionError {

@@ -51,6 +51,16 @@ impl Cutter {
     }
 
     pub(crate) async fn next_segment(&mut self, dataset: &Dataset) -> Result<Option<Computed>> {
+        self.next_segment_like(dataset, None).await
+    }
+
+    /// `batch_rows` are those that the segment had in an earlier run. Cutting by size again could give others, since the
+    /// same values take fewer bytes once another cache has packed them.
+    pub(crate) async fn next_segment_like(
+        &mut self,
+        dataset: &Dataset,
+        batch_rows: Option<&[usize]>,
+    ) -> Result<Option<Computed>> {
         let started = Instant::now();
         let memory = MemoryConsumer::new(format!("fill of {}", dataset.id)).register(self.context.memory_pool());
         let mut segment = Computed {
@@ -60,14 +70,23 @@ impl Cutter {
             time: Duration::ZERO,
             memory,
         };
-        while segment.memory.size() < dataset.segment_bytes
-            && let Some(batch) = self.next_batch(dataset).await?
+        while batch_rows
+            .map_or(segment.memory.size() < dataset.segment_bytes, |rows| segment.batches.len() < rows.len())
+            && let Some(mut batch) = self.next_batch(dataset).await?
         {
+            if let Some(rows) =
+                batch_rows.map(|rows| rows[segment.batches.len()]).filter(|&rows| rows < batch.num_rows())
+            {
+                self.pending.push_front(batch.slice(rows, batch.num_rows() - rows));
+                batch = batch.slice(0, rows);
+            }
             let items =
                 if batch.num_columns() == 0 { Vec::new() } else { dataset.codec.split(&batch).map_err(store_error)? };
             let largest = items.iter().map(ArrowColumn::encoded_len).max().unwrap_or(0);
             match largest.div_ceil(dataset.column_bytes).min(batch.num_rows()) {
-                pieces @ 2.. => self.put_back_in_pieces(&batch, batch.num_rows().div_ceil(pieces)),
+                pieces @ 2.. if batch_rows.is_none() => {
+                    self.put_back_in_pieces(&batch, batch.num_rows().div_ceil(pieces))
+                }
                 _ => segment.push(&batch, items)?,
             }
         }

@@ -1,8 +1,9 @@
-use datafusion::physical_plan::displayable;
+use datafusion::physical_plan::{collect, displayable};
 use datafusion::prelude::*;
 use offheap::StorageLevel;
 use offheap_datafusion::SessionContextExt;
 
+use crate::answers::lines;
 use crate::support::*;
 
 const PACKED: StorageLevel = StorageLevel::MEMORY_AND_DISK_SER;
@@ -64,6 +65,54 @@ async fn a_joins_keys_narrow_the_scan() {
         rig.sql(&table).await.collect().await.unwrap();
         let frame = rig.sql("select name from keys join t on k = id").await;
         assert_eq!((rows(&frame).await.len(), rows_scanned(&frame).await), (keys, keys));
+    }
+}
+
+#[tokio::test]
+async fn a_joins_keys_change_no_answer_when_they_repeat_or_lie_above_a_limit() {
+    let rig = Rig::new(8 * MIB, PACKED).with_table(5000).await;
+    rig.sql("set datafusion.execution.target_partitions = 1").await;
+    rig.sql("create table keys as select value * 5000 as k from range(400)").await.collect().await.unwrap();
+    for (text, query) in [
+        (
+            "select value * 7919 % 1000000 - value % 2 * 7919 as id from range(300000)",
+            "select sum(id), count(*) from keys join c on k = id",
+        ),
+        (
+            "select id from t order by id",
+            "select id from keys join (select id from c where id % 2 = 0 order by id limit 10) on k = id",
+        ),
+    ] {
+        let mut answers = Vec::new();
+        for frame in [rig.sql(text).await, rig.cached(text).await] {
+            rig.context.register_table("c", frame.into_view()).unwrap();
+            for _ in 0..2 {
+                answers.push(rows(&rig.sql(query).await).await);
+            }
+            rig.context.deregister_table("c").unwrap();
+        }
+        assert!(answers.iter().all(|answer| *answer == answers[0]), "{answers:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_plan_that_is_executed_twice_gives_its_answer_twice() {
+    let rig = filled().await;
+    let frame = rig.cached("select id + 1 as x from t").await;
+    let least = frame.aggregate(vec![], vec![datafusion::functions_aggregate::min_max::min(col("x"))]).unwrap();
+    let plan = least.create_physical_plan().await.unwrap();
+    for _ in 0..2 {
+        assert_eq!(lines(&collect(plan.clone(), rig.context.task_ctx()).await.unwrap()), ["1"]);
+    }
+}
+
+#[tokio::test]
+async fn the_extremes_of_a_cached_join_are_not_those_of_its_inputs() {
+    let rig = filled().await;
+    rig.sql("create table keys (k bigint) as values (5), (7)").await.collect().await.unwrap();
+    rig.context.register_table("c", rig.cached("select id from t join keys on id = k").await.into_view()).unwrap();
+    for _ in 0..2 {
+        assert_eq!(rows(&rig.sql("select min(id), max(id) from c").await).await, ["5|7"]);
     }
 }
 

@@ -13,6 +13,7 @@ use datafusion::physical_plan::union::UnionExec;
 use datafusion::prelude::*;
 use futures::TryStreamExt;
 use offheap::StorageLevel;
+use offheap_datafusion::SessionContextExt;
 
 use crate::answers::lines;
 use crate::support::*;
@@ -225,4 +226,15 @@ async fn damage_in_the_middle_of_a_scan_loses_and_repeats_no_row() {
         let joined = |batches: &[RecordBatch]| concat_batches(&batches[0].schema(), batches).unwrap();
         assert!(text != SORT || joined(&batches) == joined(&expected), "the order has changed");
     }
+}
+
+#[tokio::test]
+async fn a_cache_of_a_packed_cache_is_cut_as_it_first_was() {
+    let mut rig = Rig::new(4 * MIB, StorageLevel::MEMORY_ONLY_SER).with_table(5000).await;
+    // The nulls keep their bytes until they are packed.
+    let text = "select id, nullif(arrow_cast(repeat('x', 200 + (id % 9 = 0)::int), 'Utf8'), repeat('x', 200)) from t";
+    let inner = rig.cached(text).await;
+    rig.context = rig.context.with_offheap_cache(&rig.store, StorageLevel::NONE).unwrap();
+    let outer = rig.context.execute_logical_plan(inner.into_unoptimized_plan()).await.unwrap().cache().await.unwrap();
+    assert!(rows(&outer).await == rows(&outer).await);
 }

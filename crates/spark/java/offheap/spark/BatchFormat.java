@@ -9,6 +9,7 @@ import java.io.StreamCorruptedException;
 import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayDeque;
+import java.util.ArrayList;
 import java.util.Deque;
 import java.util.List;
 import java.util.zip.CRC32C;
@@ -106,11 +107,16 @@ final class BatchFormat {
 
   /** Stores these packs and those that follow. */
   private Contents store(Home home, Deque<byte[]> first) {
-    long schema = Native.schema(home.ddl());
-    try (Runs runs = new UnpackedRuns(schema, () -> first.isEmpty() ? nextPack() : first.remove(), null)) {
-      return NativeContents.fill(home, schema, runs, false);
-    } finally {
-      Native.close(schema);
+    boolean isRemoteRead = TaskContext.get() != null;
+    try (Runs runs = new UnpackedRuns(home.ddl(), () -> first.isEmpty() ? nextPack() : first.remove(), null)) {
+      Contents contents = NativeContents.fill(home, runs, isRemoteRead);
+      if (!(isRemoteRead && contents instanceof NativeContents refused && !refused.isKept())) return contents;
+      // To call it lost would have the other executor's good copy removed.
+      List<byte[]> packs = new ArrayList<>();
+      for (Runs all = refused.takeRuns(); all.hasNext(); ) packs.addAll(all.nextPacks());
+      return new HeapContents(packs);
+    } catch (NativeContents.StoreFailure e) {
+      return new Contents.Lost(e.getMessage());
     }
   }
 

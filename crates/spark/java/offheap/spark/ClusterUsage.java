@@ -57,13 +57,24 @@ final class ClusterUsage extends SparkListener {
   }
 
   /** On an executor. */
-  static void join(SparkEnv env, Store store) {
-    RpcEndpointRef endpoint = serve(env, "offheap-store", message -> {
+  static RpcEndpointRef answerFor(SparkEnv env, Store store) {
+    return serve(env, "offheap-store", message -> {
       if (message.equals(FIGURES)) return store.figuresByTable();
       store.forget((Integer) message);
       return true;
     });
-    RpcUtils.makeDriverRef(DRIVER, env.conf(), env.rpcEnv()).askSync(new Tuple2<>(env.executorId(), endpoint), ANY);
+  }
+
+  /** Tells the driver of an executor's store, and says whether that worked. No task should fail for it. */
+  static boolean join(SparkEnv env, RpcEndpointRef store) {
+    try {
+      RpcUtils.makeDriverRef(DRIVER, env.conf(), env.rpcEnv()).askSync(new Tuple2<>(env.executorId(), store), ANY);
+      return true;
+    } catch (Exception e) {
+      if (e instanceof InterruptedException) Thread.currentThread().interrupt();
+      LOG.warn("The driver has not been told of this executor's offheap store: {}", e.toString());
+      return false;
+    }
   }
 
   /** What {@link Store#figuresByTable} gives on each executor. One that does not answer is left out. */

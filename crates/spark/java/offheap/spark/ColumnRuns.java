@@ -21,7 +21,6 @@ import scala.collection.Iterator;
 final class ColumnRuns extends Runs {
   private final Iterator<ColumnarBatch> input;
   private final StructType columns;
-  private final long schema;
   private final int runBytes;
   private final Bytes buffer = new Bytes();
   private ColumnarBatch batch;
@@ -31,10 +30,10 @@ final class ColumnRuns extends Runs {
   /** It starts low, since nothing is known of the rows' size before the first run. */
   private int rowsPerRun = 16;
 
-  ColumnRuns(Iterator<ColumnarBatch> input, StructType columns, long schema, int runBytes) {
+  ColumnRuns(Iterator<ColumnarBatch> input, StructType columns, int runBytes) {
+    super(Kind.ddlOf(columns));
     this.input = input;
     this.columns = columns;
-    this.schema = schema;
     this.runBytes = runBytes;
   }
 

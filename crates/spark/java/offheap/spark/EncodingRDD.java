@@ -1,6 +1,5 @@
 package offheap.spark;
 
-import java.util.List;
 import org.apache.spark.Partition;
 import org.apache.spark.TaskContext;
 import org.apache.spark.rdd.DeterministicLevel;
@@ -20,9 +19,6 @@ final class EncodingRDD extends RDD<CachedBatch> {
   private static final long serialVersionUID = 1;
   /** A run's array must stay below half of the smallest G1 region, or it would be allocated as a huge object. */
   private static final int LARGEST_RUN = 384 << 10;
-  /** Where Spark keeps the bytes, this much is packed at a time. Dictionaries gain little from more. */
-  private static final int ROWS_PER_PACK = 1 << 16;
-  private static final int BYTES_PER_PACK = 16 << 20;
   /** The id of the RDD whose batches this thread is getting for a scan. */
   private static final ThreadLocal<Integer> BEING_READ = new ThreadLocal<>();
 
@@ -78,19 +74,20 @@ final class EncodingRDD extends RDD<CachedBatch> {
     return new RDDBlockId(persistedId, partition.index());
   }
 
-  /** The store's schema, until the task ends. */
-  long openSchema() {
-    return Tasks.closeAtEnd(Native.schema(Kind.ddlOf(columns)));
+  String ddl() {
+    return Kind.ddlOf(columns);
+  }
+
+  boolean isReplicated() {
+    return level.replication() > 1;
   }
 
   /** Computes a partition. */
-  Runs runs(Partition partition, TaskContext task, long schema) {
+  Runs runs(Partition partition, TaskContext task) {
     if (isNative(level)) Store.get().counts().addComputation(persistedId, partition.index());
-    Runs runs = rows != null
-        ? new RowRuns(rows.iterator(partition, task), columns, schema, runBytes)
-        : new ColumnRuns(vectors.iterator(partition, task), columns, schema, runBytes);
-    Tasks.atEnd(runs::close);
-    return runs;
+    return rows != null
+        ? new RowRuns(rows.iterator(partition, task), columns, runBytes)
+        : new ColumnRuns(vectors.iterator(partition, task), columns, runBytes);
   }
 
   /** The batches of a partition of {@code cached}, for a scan. They are computed now if Spark does not have them. */
@@ -107,19 +104,16 @@ final class EncodingRDD extends RDD<CachedBatch> {
   @Override
   public Iterator<CachedBatch> compute(Partition partition, TaskContext task) {
     var keeper = isNative(level) ? Home.Keeper.STORE : Home.Keeper.SPARK;
-    var home = new Home(persistedId, partition.index(), keeper, level.useDisk(), Kind.ddlOf(columns));
-    long schema = openSchema();
-    Runs runs = runs(partition, task, schema);
+    var home = new Home(persistedId, partition.index(), keeper, level.useDisk(), ddl());
+    Runs runs = runs(partition, task);
     if (!home.isNative()) return packs(home, runs);
-    Contents contents = NativeContents.fill(home, schema, runs, true);
+    Contents contents = NativeContents.fill(home, runs, true);
     Size size = Size.UNKNOWN;
     if (contents instanceof NativeContents stored && stored.isKept()) {
       size = new Size(runs.rowsTaken(), runs.bytesTaken());
     } else if (contents instanceof NativeContents refused && !Integer.valueOf(id()).equals(BEING_READ.get())) {
       // Adaptive execution fills a cache in a job of its own, and the job that reads it would compute the rows again.
-      Runs all = refused.takeRuns(schema);
-      Tasks.atEnd(all::close);
-      return packs(home.keptBy(Home.Keeper.SPARK_UNTIL_READ), all);
+      return packs(home.keptBy(Home.Keeper.SPARK_UNTIL_READ), refused.takeRuns());
     }
     return ScalaCollections.<CachedBatch>repeat(new OffheapBatch(home, true, size, contents), 1).iterator();
   }
@@ -145,14 +139,15 @@ final class EncodingRDD extends RDD<CachedBatch> {
   private static OffheapBatch pack(Home home, Runs runs) {
     long rowsBefore = runs.rowsTaken();
     long bytesBefore = runs.bytesTaken();
-    byte[][] packs;
     try {
-      packs = Native.pack(runs.takeWhile(
-          run -> runs.rowsTaken() - rowsBefore < ROWS_PER_PACK && runs.bytesTaken() - bytesBefore < BYTES_PER_PACK));
-    } finally {
-      runs.rethrowFailure();
+      var contents = new HeapContents(runs.nextPacks());
+      var size = new Size(runs.rowsTaken() - rowsBefore, runs.bytesTaken() - bytesBefore);
+      boolean isLast = !runs.hasNext();
+      // If Spark has no room either, it may stop after any batch, and take the rows so far for all that there are.
+      boolean mayBeCutShort = home.keeper() == Home.Keeper.SPARK_UNTIL_READ && rowsBefore == 0 && !isLast;
+      return new OffheapBatch(home, isLast, mayBeCutShort ? Size.UNKNOWN : size, contents);
+    } catch (NativeContents.StoreFailure e) {
+      return new OffheapBatch(home, true, Size.UNKNOWN, new Contents.Lost(e.getMessage()));
     }
-    var size = new Size(runs.rowsTaken() - rowsBefore, runs.bytesTaken() - bytesBefore);
-    return new OffheapBatch(home, !runs.hasNext(), size, new HeapContents(List.of(packs)));
   }
 }

@@ -36,7 +36,8 @@ enum Kind {
   /** Whether every Spark has column vectors of this type, whose values are plain numbers or bytes. */
   static boolean isFlat(DataType type) {
     Kind kind = type instanceof UserDefinedType || ofLaterType(type) != null ? null : of(type);
-    return kind != null && (kind == BYTES || EnumSet.range(BOOLEAN, DOUBLE).contains(kind));
+    return kind != null && (type instanceof BinaryType || type.equals(DataTypes.StringType)
+        || EnumSet.range(BOOLEAN, DOUBLE).contains(kind));
   }
 
   /** Null if the store has no such type. */

@@ -96,8 +96,11 @@ final class Native {
   /** The source's next rows, in {@code into} if they fit and otherwise in a new array. Null at the source's end. */
   static native byte[] next(long cursor, byte[] into);
 
-  /** The next source starts the partition again. The rows that were given are checked, and not given twice. */
-  static native void rewind(long cursor);
+  /**
+   * The next source starts the partition again. The rows that were given are checked, and not given twice. False if
+   * they cannot be checked, because they came from memory and were not hashed.
+   */
+  static native boolean rewind(long cursor);
 
   /** Whether that check has failed. If the partition {@code hasEnded}, so has a check that is not finished. */
   static native boolean hasDiverged(long cursor, boolean hasEnded);

@@ -31,12 +31,12 @@ final class NativeContents implements Contents {
   }
 
   /** With {@code isReadHere}, the runs stay good until the current task ends, and that task can read them all. */
-  static Contents fill(Home home, long schema, Runs runs, boolean isReadHere) {
+  static Contents fill(Home home, Runs runs, boolean isReadHere) {
     var contents = new NativeContents(home);
     long longestRow = contents.store.budget() / 2;
     long reader;
     try {
-      reader = Native.fill(contents.block, schema, runs.takeWhile(run -> !Native.hasRowLongerThan(run, longestRow)));
+      reader = Native.fill(contents.block, runs.schema, runs.takeWhile(run -> !Native.hasRowLongerThan(run, longestRow)));
     } catch (RuntimeException e) {
       contents.release();
       runs.rethrowFailure();
@@ -63,17 +63,29 @@ final class NativeContents implements Contents {
     return isKept;
   }
 
-  /** All the rows, for the task that has just filled it, in place of a scan. */
-  Runs takeRuns(long schema) {
+  /** The store could not give back rows that it had taken. */
+  static final class StoreFailure extends RuntimeException {
+    private static final long serialVersionUID = 1;
+
+    StoreFailure(RuntimeException cause) {
+      super(cause.getMessage(), cause);
+    }
+  }
+
+  /** All the rows, for the task that has just filled it, in place of a scan. They may throw a {@link StoreFailure}. */
+  Runs takeRuns() {
     FirstRead first = takeFirstRead();
     Supplier<byte[]> packs = () -> {
       try {
         return Native.nextPack(first.reader);
-      } finally {
+      } catch (RuntimeException e) {
         first.rest.rethrowFailure();
+        throw new StoreFailure(e);
       }
     };
-    return new UnpackedRuns(schema, packs, first.rest);
+    Runs runs = new UnpackedRuns(home.ddl(), packs, first.rest);
+    Tasks.atEnd(runs::close);
+    return runs;
   }
 
   private synchronized FirstRead takeFirstRead() {

@@ -13,6 +13,7 @@ import java.io.Externalizable;
 import java.io.IOException;
 import java.io.ObjectInput;
 import java.io.ObjectOutput;
+import org.apache.spark.TaskContext;
 import org.apache.spark.sql.columnar.CachedBatch;
 import org.apache.spark.util.KnownSizeEstimation;
 
@@ -39,11 +40,13 @@ public final class OffheapBatch implements CachedBatch, Externalizable, KryoSeri
     this.header = header;
     this.contents = contents;
     if (!header.home().isNative() || contents instanceof HeapContents) return;
+    boolean isKept = contents instanceof NativeContents stored && stored.isKept();
+    if (!isKept && TaskContext.get() == null) SparkBlocks.removeOnceStored(header.home(), contents);
     Tasks.atEnd(() -> {
       // Spark closes only what it has kept in memory: not a remote read, nor what it wrote straight to disk.
       if (!SparkBlocks.holds(header.home(), contents)) {
         close();
-      } else if (!(contents instanceof NativeContents stored && stored.isKept())) {
+      } else if (!isKept) {
         SparkBlocks.remove(header.home(), contents);
       }
     });

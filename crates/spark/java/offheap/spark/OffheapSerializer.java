@@ -11,6 +11,10 @@ import org.apache.spark.sql.catalyst.expressions.ExprId;
 import org.apache.spark.sql.catalyst.expressions.Expression;
 import org.apache.spark.sql.catalyst.types.DataTypeUtils;
 import org.apache.spark.sql.columnar.CachedBatch;
+import org.apache.spark.sql.execution.ColumnarToRowTransition;
+import org.apache.spark.sql.execution.InputAdapter;
+import org.apache.spark.sql.execution.SparkPlan;
+import org.apache.spark.sql.execution.WholeStageCodegenExec;
 import org.apache.spark.sql.execution.columnar.DefaultCachedBatchSerializer;
 import org.apache.spark.sql.execution.vectorized.OnHeapColumnVector;
 import org.apache.spark.sql.internal.SQLConf;
@@ -79,7 +83,21 @@ public final class OffheapSerializer extends DefaultCachedBatchSerializer {
 
   @Override
   public boolean supportsColumnarInput(Seq<Attribute> columns) {
-    return holdsAsVectors(schemaOf(columns));
+    StructType schema = schemaOf(columns);
+    // Spark 4.0 would turn an adaptive plan's rows into vectors of 10,000 values, however long those are.
+    return holdsAsVectors(schema)
+        && !(SparkVersion.is("4.0") && Arrays.stream(schema.fields()).anyMatch(f -> Kind.of(f.dataType()) == Kind.BYTES));
+  }
+
+  /**
+   * Spark calls this from 4.1 on. It takes the step from columns to rows off the top of a plan. Spark's own would also
+   * add a step from rows to columns to an adaptive plan, which gains nothing.
+   */
+  public SparkPlan convertToColumnarPlanIfPossible(SparkPlan plan) {
+    SparkPlan top = plan instanceof WholeStageCodegenExec stage ? stage.child() : plan;
+    if (!(top instanceof ColumnarToRowTransition)) return plan;
+    SparkPlan columns = top.children().head();
+    return columns instanceof InputAdapter adapter ? adapter.child() : columns;
   }
 
   @Override

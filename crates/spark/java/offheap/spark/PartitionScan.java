@@ -23,7 +23,6 @@ final class PartitionScan {
   private final TaskContext task;
   private final int[] columns;
   private final boolean asColumns;
-  private final long schema;
 
   private Iterator<CachedBatch> batches;
   private OffheapBatch batch;
@@ -46,11 +45,10 @@ final class PartitionScan {
     this.task = task;
     this.columns = columns;
     this.asColumns = asColumns;
-    schema = source.openSchema();
     batches = source.read(cached, partition, task);
   }
 
-  /** The next rows, as {@link Native#next} gives them, until the next call. Null at the end. */
+  /** The next rows, as {@link Native#next} gives them, until the next call. Null at the end, which is the last call. */
   byte[] next() {
     while (true) {
       try {
@@ -59,6 +57,7 @@ final class PartitionScan {
         hasSource = startNextSource();
         if (!hasSource) {
           requireSameRows(true);
+          Native.close(cursor);
           return null;
         }
       } catch (LostException lost) {
@@ -83,7 +82,9 @@ final class PartitionScan {
       if (isComputing) return false;
       if (!hasReadableBatch()) {
         if (batch == null || !batch.isLast()) throw new LostException("Spark's copy of it is damaged or cut short");
-        if (batch.home().keeper() == Home.Keeper.SPARK_UNTIL_READ) SparkBlocks.removeRead(batch);
+        if (batch.home().keeper() == Home.Keeper.SPARK_UNTIL_READ) {
+          SparkBlocks.removeRead(batch, source.isReplicated());
+        }
         return false;
       }
       Selection selection = Selection.of(batches.next());
@@ -97,7 +98,13 @@ final class PartitionScan {
   }
 
   private void openCursor(byte[] filter) {
-    if (cursor == 0) cursor = Tasks.closeAtEnd(Native.cursor(schema, columns, filter, asColumns));
+    if (cursor != 0) return;
+    long schema = Native.schema(source.ddl());
+    try {
+      cursor = Tasks.closeAtEnd(Native.cursor(schema, columns, filter, asColumns));
+    } finally {
+      Native.close(schema);
+    }
   }
 
   /** Spark's decompression finds damage to its files before ours can, and Scala throws without declaring. */
@@ -120,7 +127,9 @@ final class PartitionScan {
   private void recover(LostException lost) {
     LOG.warn("Computing {} again: {}", name(), lost.getMessage());
     openCursor(new byte[0]);
-    Native.rewind(cursor);
+    if (!Native.rewind(cursor)) {
+      throw new IllegalStateException(name() + " could not be read to its end: " + lost.getMessage());
+    }
     boolean isFirstLoss = loss == null;
     loss = lost.getMessage();
     hasSource = false;
@@ -132,7 +141,7 @@ final class PartitionScan {
     } else {
       SparkBlocks.removeEverywhere(source.block(partition));
       isComputing = true;
-      sources = source.runs(partition, task, schema)::start;
+      sources = source.runs(partition, task)::start;
     }
   }
 

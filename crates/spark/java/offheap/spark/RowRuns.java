@@ -11,15 +11,14 @@ import scala.collection.Iterator;
 final class RowRuns extends Runs {
   private final Iterator<InternalRow> input;
   private final StructType columns;
-  private final long schema;
   private final int runBytes;
   private final Bytes buffer = new Bytes();
   private UnsafeProjection toUnsafe;
 
-  RowRuns(Iterator<InternalRow> input, StructType columns, long schema, int runBytes) {
+  RowRuns(Iterator<InternalRow> input, StructType columns, int runBytes) {
+    super(Kind.ddlOf(columns));
     this.input = input;
     this.columns = columns;
-    this.schema = schema;
     this.runBytes = runBytes;
   }
 

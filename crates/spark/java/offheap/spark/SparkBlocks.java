@@ -9,6 +9,7 @@ import org.apache.spark.SparkEnv;
 import org.apache.spark.storage.RDDBlockId;
 import org.apache.spark.unsafe.Platform;
 import org.apache.spark.util.ThreadUtils;
+import scala.Option;
 
 /**
  * Makes Spark let go of the handles whose rows are gone. While it has one, it shows the partition as cached, and its
@@ -33,6 +34,16 @@ final class SparkBlocks {
     });
   }
 
+  /** For a replica that Spark is in the middle of storing. */
+  static void removeOnceStored(Home home, Contents contents) {
+    REMOVERS.execute(() -> {
+      var locks = SparkEnv.get().blockManager().blockInfoManager();
+      if (locks.lockForReading(home.block(), true).isEmpty()) return;
+      locks.unlock(home.block(), Option.empty());
+      remove(home, contents);
+    });
+  }
+
   /** Says whether the handle is gone. It stays for now if another scan is reading it. */
   static boolean removeAndWait(Home home, Contents contents) {
     try {
@@ -47,8 +58,8 @@ final class SparkBlocks {
   }
 
   /** For the last batch of a block that Spark was to keep only until it was read. */
-  static void removeRead(OffheapBatch batch) {
-    if (holds(batch.home(), batch.contents())) {
+  static void removeRead(OffheapBatch batch, boolean isReplicated) {
+    if (!isReplicated && holds(batch.home(), batch.contents())) {
       removeAndWait(batch.home(), batch.contents());
     } else {
       removeEverywhere(batch.home().block());

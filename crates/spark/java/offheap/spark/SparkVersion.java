@@ -11,6 +11,10 @@ final class SparkVersion {
     check(org.apache.spark.package$.MODULE$.SPARK_VERSION(), scala.util.Properties.versionNumberString());
   }
 
+  static boolean is(String line) {
+    return org.apache.spark.package$.MODULE$.SPARK_VERSION().startsWith(line + ".");
+  }
+
   static void check(String spark, String scala) {
     // The build script writes this file.
     ResourceBundle built = ResourceBundle.getBundle("offheap.spark.versions");

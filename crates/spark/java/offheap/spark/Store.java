@@ -3,8 +3,10 @@ package offheap.spark;
 import java.lang.ref.WeakReference;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.apache.spark.SparkEnv;
+import org.apache.spark.rpc.RpcEndpointRef;
 
 /** This JVM's native store. It is opened when first needed, and again for each new SparkContext. */
 final class Store {
@@ -13,6 +15,8 @@ final class Store {
 
   private final long handle;
   private final long budget;
+  private final RpcEndpointRef endpoint;
+  private final AtomicBoolean hasJoined = new AtomicBoolean();
   private final Counts counts = new Counts();
   private final AtomicInteger blocksNamed = new AtomicInteger();
   private final Map<Integer, WeakReference<NativeContents>> contentsByNumber = new ConcurrentHashMap<>();
@@ -32,10 +36,17 @@ final class Store {
     boolean encrypts = env.securityManager().getIOEncryptionKey().isDefined();
     budget = settings.budget();
     handle = Native.store(budget, directory, settings.diskQuota(), settings.compression(), encrypts);
+    endpoint = ClusterUsage.answerFor(env, this);
   }
 
-  static synchronized Store get() {
+  static Store get() {
     SparkEnv env = SparkEnv.get();
+    Store store = open(env);
+    if (!store.hasJoined.getAndSet(true)) store.hasJoined.set(ClusterUsage.join(env, store.endpoint));
+    return store;
+  }
+
+  private static synchronized Store open(SparkEnv env) {
     if (owner.get() != env) {
       current = new Store(env);
       owner = new WeakReference<>(env);
@@ -43,7 +54,6 @@ final class Store {
       watcher.setDaemon(true);
       watcher.start();
       env.metricsSystem().registerSource(new Metrics(current));
-      ClusterUsage.join(env, current);
     }
     return current;
   }

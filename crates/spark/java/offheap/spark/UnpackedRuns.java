@@ -6,14 +6,13 @@ import java.util.function.Supplier;
 
 /** The runs of some packs, and then those of another source. */
 final class UnpackedRuns extends Runs {
-  private final long schema;
   private final Deque<Long> unpacked = new ArrayDeque<>();
   private final Runs rest;
   private Supplier<byte[]> packs;
 
   /** {@code packs} gives null at its end. {@code rest} may be null. */
-  UnpackedRuns(long schema, Supplier<byte[]> packs, Runs rest) {
-    this.schema = schema;
+  UnpackedRuns(String ddl, Supplier<byte[]> packs, Runs rest) {
+    super(ddl);
     this.packs = packs;
     this.rest = rest;
   }

@@ -85,6 +85,7 @@ final class ScanChecks {
     roundTrip(rig.spark.range(100).selectExpr("id a", "-id a", "id `a b,``c`"), true);
     roundTrip(rig.spark.range(0, 100, 1, 2).where("id % 200 = 150").toDF(), true);
     roundTrip(rig.spark.range(0, 2, 1, 1).selectExpr("repeat(string(id), 500000)"), true);
+    roundTrip(rig.spark.range(100).selectExpr("collate(string(id), 'utf8_lcase')").repartition(2), true);
     var vectors = List.of(RowFactory.create(Vectors.dense(1, 2)), RowFactory.create((Object) null));
     roundTrip(rig.spark.createDataFrame(vectors, new StructType().add("v", SQLDataTypes.VectorType())), true);
   }
