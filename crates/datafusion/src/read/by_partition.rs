@@ -139,8 +139,8 @@ impl PartitionScan {
     }
 }
 
-/// Runs a partition up to segment `wanted`, storing the segments on the way that are missing. `None` if the run has
-/// gone past it.
+/// Runs a partition up to segment `wanted`, storing the segments on the way that are missing. `None` if a new run
+/// is needed, as when this one has gone past it.
 async fn advance(
     dataset: Arc<Dataset>,
     partition: Arc<Partition>,
@@ -166,7 +166,11 @@ async fn advance(
     loop {
         let known = partition.segment(number).flatten();
         let computed = cutter.next_segment_like(&dataset, known.as_ref().map(|known| &known.batch_rows[..])).await?;
-        let segment = partition.record(&dataset, number, computed.as_ref())?;
+        let segment = match partition.record(&dataset, number, computed.as_ref()) {
+            // Another run has just cut this segment elsewhere. The next run will cut it there too.
+            Err(_) if known.is_none() && partition.segment(number).flatten().is_some() => return Ok(None),
+            recorded => recorded?,
+        };
         let Some((segment, computed)) = segment.zip(computed) else { return Ok(Some(Outcome::End)) };
         if !segment.is_stored() {
             // A segment with no room is computed again when it is next needed.

@@ -28,22 +28,22 @@ async fn a_cancelled_query_releases_everything_and_spoils_nothing() {
 
 #[tokio::test]
 async fn the_disk_is_never_read_or_written_on_the_runtimes_thread() {
-    assert_no_io_on_this_thread(StorageLevel::OFF_HEAP).await;
-    assert_no_io_on_this_thread(StorageLevel::MEMORY_AND_DISK_SER).await;
+    assert_no_io_on_this_thread(StorageLevel::OFF_HEAP, 5000).await;
+    assert_no_io_on_this_thread(StorageLevel::MEMORY_AND_DISK_SER, 20_000).await;
 }
 
-async fn assert_no_io_on_this_thread(level: StorageLevel) {
+async fn assert_no_io_on_this_thread(level: StorageLevel, file_rows: usize) {
     let (runtime, calls) = (std::thread::current().id(), Arc::new([AtomicUsize::new(0), AtomicUsize::new(0)]));
     let counts = Arc::clone(&calls);
     let builder = BlockManager::builder().memory(MIB / 2).before_io(move |_| {
         counts[usize::from(std::thread::current().id() == runtime)].fetch_add(1, Ordering::SeqCst);
         Ok(())
     });
-    let rig = Rig::with(builder, level).with_table(5000).await;
+    let rig = Rig::with(builder, level).with_table(file_rows as i64).await;
     let mut frames = Vec::new();
     for text in PLANS {
         let frame = rig.cached(text).await;
-        assert_eq!((rows(&frame).await.len(), rows(&frame).await.len()), (20_000, 20_000));
+        assert_eq!((rows(&frame).await.len(), rows(&frame).await.len()), (4 * file_rows, 4 * file_rows));
         frames.push(frame);
     }
     assert!(rig.store.stats().disk_hits > 0 && calls[0].load(Ordering::SeqCst) > 0);
