@@ -1,5 +1,8 @@
 package offheap.spark;
 
+import java.util.Collections;
+import java.util.IdentityHashMap;
+import java.util.Map;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Future;
@@ -18,6 +21,8 @@ import scala.Option;
 final class SparkBlocks {
   /** A removal waits for the tasks that are reading the block, so a task that did it itself could wait for ever. */
   private static final ExecutorService REMOVERS = ThreadUtils.newDaemonCachedThreadPool("offheap-remove", 4, 60);
+  /** Of two removals of one handle, the slower could take the block that has been cached in its place. */
+  private static final Map<Contents, Future<?>> UNDER_WAY = Collections.synchronizedMap(new IdentityHashMap<>());
   private static final long PATIENCE_MILLIS = 1000;
 
   private SparkBlocks() {}
@@ -29,9 +34,13 @@ final class SparkBlocks {
   }
 
   static Future<?> remove(Home home, Contents contents) {
-    return REMOVERS.submit(() -> {
-      if (holds(home, contents)) SparkEnv.get().blockManager().removeBlock(home.block(), true);
-    });
+    return UNDER_WAY.computeIfAbsent(contents, absent -> REMOVERS.submit(() -> {
+      try {
+        if (holds(home, contents)) SparkEnv.get().blockManager().removeBlock(home.block(), true);
+      } finally {
+        UNDER_WAY.remove(contents);
+      }
+    }));
   }
 
   /** For a replica that Spark is in the middle of storing. */
