@@ -7,6 +7,8 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
+import java.util.concurrent.TimeoutException;
+import java.util.concurrent.locks.LockSupport;
 import java.util.function.Supplier;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
@@ -53,7 +55,7 @@ public final class Benchmark {
     List<Benchmark> all = Stream.concat(peers.stream(), Stream.of(ours)).toList();
     for (int round = 0; round <= Integer.parseInt(arguments[1]); round++) {
       for (Benchmark one : all) {
-        one.run(arguments[0], round == 0);
+        one.run(arguments[0], round);
       }
       if (round == 0) {
         all.forEach(one -> one.figures.clear());
@@ -71,20 +73,20 @@ public final class Benchmark {
     }
   }
 
-  /** A round that warms the JVM up has a fifth of the rows. */
-  private void run(String path, boolean warmsUp) {
+  /** Round 0 warms the JVM up, on a fifth of the rows. The wide tables are not timed, so one round has them. */
+  private void run(String path, int round) {
     // Spark otherwise keeps the first serializer for the life of the JVM.
     InMemoryRelation$.MODULE$.clearSerializer();
     SparkSession spark = SparkSession.builder().config("spark.sql.cache.serializer", serializer)
         .config("spark.sql.inMemoryColumnarStorage.compressed", sparkCompresses).getOrCreate();
     Dataset<Row> table = spark.read().parquet(path);
-    if (warmsUp) {
+    if (round == 0) {
       String sample = path + ".sample";
       table.where("l_orderkey % 5 = 0").write().mode("ignore").parquet(sample);
       table = spark.read().parquet(sample);
     }
     measureLineitem(spark, table);
-    for (String type : List.of("int", "boolean")) {
+    for (String type : round == 1 ? List.of("int", "boolean") : List.<String>of()) {
       measureWide(spark, path + "." + type, type);
     }
     spark.stop();
@@ -105,10 +107,10 @@ public final class Benchmark {
 
   /** What the live heap loses when the blocks go. The plan stays, since it is the same for every serializer. */
   private static double heapOfBlocks(SparkSession spark) {
-    long held = liveHeap();
+    long held = liveHeap(spark);
     ScalaCollections.toList(spark.sparkContext().getPersistentRDDs().keys())
         .forEach(rdd -> spark.sparkContext().env().blockManager().removeRdd((Integer) rdd));
-    return (held - liveHeap()) / 1e6;
+    return (held - liveHeap(spark)) / 1e6;
   }
 
   private void measureLineitem(SparkSession spark, Dataset<Row> table) {
@@ -140,11 +142,22 @@ public final class Benchmark {
     Rig.same(ANSWERS.computeIfAbsent(name, first -> answer), answer, name);
   }
 
-  /** Twice, so that what only a cleared reference held is gone too. */
-  private static long liveHeap() {
-    System.gc();
-    System.gc();
-    return ManagementFactory.getMemoryMXBean().getHeapMemoryUsage().getUsed();
+  /** Spark's own threads go on freeing what a job has left, so this waits until collections stop finding any. */
+  private static long liveHeap(SparkSession spark) {
+    try {
+      spark.sparkContext().listenerBus().waitUntilEmpty(60_000);
+    } catch (TimeoutException e) {
+      throw new IllegalStateException(e);
+    }
+    long least = Long.MAX_VALUE;
+    for (int quiet = 0; quiet < 2; ) {
+      LockSupport.parkNanos(100_000_000);
+      System.gc();
+      long used = ManagementFactory.getMemoryMXBean().getHeapMemoryUsage().getUsed();
+      quiet = used < least - 10_000 ? 0 : quiet + 1;
+      least = Math.min(least, used);
+    }
+    return least;
   }
 
   private void note(String name, double figure) {
