@@ -100,9 +100,18 @@ impl Request {
         dynamic.fold(self.fixed_filter.clone(), |all, one| all.and(one.filter))
     }
 
-    /// The tests for what the filter leaves of the dynamic predicates.
-    pub(super) fn probes(&self) -> Result<Vec<Arc<dyn Probe>>> {
-        self.dynamic.iter().filter_map(|predicate| predicate.probe(&self.schema).transpose()).collect()
+    /// How each row of a block is tested. A dynamic predicate that needs a probe is left out of the filter: the store
+    /// would only test a join's least and greatest key, which most rows pass and the probe implies.
+    pub(super) fn filter_and_probes(&self) -> Result<(Filter, Vec<Arc<dyn Probe>>)> {
+        let (mut filter, mut probes) = (self.fixed_filter.clone(), Vec::new());
+        for predicate in &self.dynamic {
+            if let Some(probe) = predicate.probe(&self.schema)? {
+                probes.push(probe);
+            } else if let Some(translated) = translate(&predicate.expr, &self.schema) {
+                filter = filter.and(translated.filter);
+            }
+        }
+        Ok((filter, probes))
     }
 
     /// The positions in the table of the columns that are given or tested.

@@ -108,8 +108,8 @@ impl SegmentRead {
         let mut reader = reader.ok_or_else(|| exec_datafusion_err!("it was removed from the store"))?;
         reader.seek((self.next_batch * self.segment.column_bytes.len()) as u64);
         let (placement, columns) = (reader.placement(), request.projection.iter().copied());
-        self.source =
-            Source::Block(AsyncScan::new(reader, columns, &self.filter, request.probes()?).map_err(store_error)?);
+        let (filter, probes) = request.filter_and_probes()?;
+        self.source = Source::Block(AsyncScan::new(reader, columns, &filter, probes).map_err(store_error)?);
         Ok(placement)
     }
 }

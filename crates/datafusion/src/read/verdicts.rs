@@ -1,6 +1,7 @@
 //! Remembering which integer keys have passed a join's test. A table that is joined mostly has each key many times, and
 //! looking a key up in DataFusion's hash table takes several times as long as looking it up here.
 
+use std::hint::select_unpredictable;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -33,26 +34,52 @@ impl Verdicts {
         if keys.iter().fold(0, |all, &key| all | key.into()) >> (SLOT_BITS + TAG_BITS) != 0 {
             return None;
         }
-        let slot = |key: K| (&self.0[key.into() as usize % (1 << SLOT_BITS)], ((key.into() >> SLOT_BITS) as u32) << 2);
+        let (mut words, mut unsettled) = (Vec::with_capacity(keys.len().div_ceil(64)), Vec::new());
         let (mut new, mut count) = (vec![0; keys.len()], 0);
-        for (position, &key) in keys.iter().enumerate() {
-            let (slot, tag) = slot(key);
-            if slot.load(Relaxed) | 1 != tag | FAILED {
-                slot.store(tag | SEEN, Relaxed);
-                new[count] = position as u32;
-                count += 1;
+        for (first, keys) in (0..).step_by(64).zip(keys.chunks(64)) {
+            let (passes, are_known) = self.look_up(keys);
+            if !are_known {
+                unsettled.push(words.len());
+                // Whether a key is new cannot be predicted, so this does the same work either way.
+                for (position, &key) in (first..).zip(keys) {
+                    let (slot, tag) = self.slot(key);
+                    let state = slot.load(Relaxed);
+                    let is_new = state | 1 != tag | FAILED;
+                    slot.store(select_unpredictable(is_new, tag | SEEN, state), Relaxed);
+                    new[count] = position;
+                    count += usize::from(is_new);
+                }
             }
+            words.push(passes);
         }
         if count > 0 {
             for index in (!&test(&new[..count])?).set_indices() {
-                let (slot, tag) = slot(keys[new[index] as usize]);
+                let (slot, tag) = self.slot(keys[new[index] as usize]);
                 slot.store(tag | FAILED, Relaxed);
             }
         }
-        Some(BooleanBuffer::collect_bool(keys.len(), |position| {
-            let (slot, tag) = slot(keys[position]);
-            slot.load(Relaxed) != tag | FAILED
-        }))
+        for word in unsettled {
+            words[word] = self.look_up(&keys[64 * word..keys.len().min(64 * word + 64)]).0;
+        }
+        Some(BooleanBuffer::new(words.into(), 0, keys.len()))
+    }
+
+    /// For up to 64 keys, a bit for each that has not failed, and whether all of them have been seen.
+    #[inline(always)]
+    fn look_up<K: Copy + Into<i64>>(&self, keys: &[K]) -> (u64, bool) {
+        let (passes, differences) = keys.iter().rev().fold((0, 0), |(passes, differences): (u64, u32), &key| {
+            let (slot, tag) = self.slot(key);
+            let difference = slot.load(Relaxed) ^ (tag | FAILED);
+            (passes << 1 | u64::from(difference != 0), differences | difference)
+        });
+        (passes, differences <= FAILED ^ SEEN)
+    }
+
+    /// The key's slot, and the rest of the key as the slot holds it, above its two bits of state.
+    #[inline(always)]
+    fn slot(&self, key: impl Into<i64>) -> (&AtomicU32, u32) {
+        let key = key.into();
+        (&self.0[key as usize % (1 << SLOT_BITS)], ((key >> SLOT_BITS) as u32) << 2)
     }
 }
 
