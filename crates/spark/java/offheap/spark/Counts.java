@@ -4,7 +4,7 @@ import java.util.BitSet;
 import java.util.HashMap;
 import java.util.Map;
 
-/** One executor's hits and recomputes. The store cannot count them, as each copy of a partition is a new block to it. */
+/** One executor's hits and recomputes. The store cannot count them: to it, each copy of a partition is new. */
 final class Counts {
   private final Map<Integer, Table> tables = new HashMap<>();
   private long allHits;

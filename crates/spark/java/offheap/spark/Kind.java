@@ -57,7 +57,8 @@ enum Kind {
     }
     if (type instanceof CalendarIntervalType) return INTERVAL;
     if (type instanceof StringType || type instanceof BinaryType) return BYTES;
-    return type instanceof ArrayType || type instanceof MapType || type instanceof StructType ? NESTED : ofLaterType(type);
+    if (type instanceof ArrayType || type instanceof MapType || type instanceof StructType) return NESTED;
+    return ofLaterType(type);
   }
 
   private static Kind ofLaterType(DataType type) {

@@ -36,7 +36,8 @@ final class NativeContents implements Contents {
     long longestRow = contents.store.budget() / 2;
     long reader;
     try {
-      reader = Native.fill(contents.block, runs.schema, runs.takeWhile(run -> !Native.hasRowLongerThan(run, longestRow)));
+      reader = Native.fill(contents.block, runs.schema,
+          runs.takeWhile(run -> !Native.hasRowLongerThan(run, longestRow)));
     } catch (RuntimeException e) {
       contents.release();
       runs.rethrowFailure();

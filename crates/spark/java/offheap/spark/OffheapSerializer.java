@@ -47,7 +47,8 @@ public final class OffheapSerializer extends DefaultCachedBatchSerializer {
   }
 
   private static boolean holdsAsVectors(StructType schema) {
-    return Kind.ddlOf(schema) != null && Arrays.stream(schema.fields()).allMatch(field -> Kind.isFlat(field.dataType()));
+    return Kind.ddlOf(schema) != null
+        && Arrays.stream(schema.fields()).allMatch(field -> Kind.isFlat(field.dataType()));
   }
 
   private static StructType schemaOf(Seq<Attribute> columns) {
@@ -85,8 +86,8 @@ public final class OffheapSerializer extends DefaultCachedBatchSerializer {
   public boolean supportsColumnarInput(Seq<Attribute> columns) {
     StructType schema = schemaOf(columns);
     // Spark 4.0 would turn an adaptive plan's rows into vectors of 10,000 values, however long those are.
-    return holdsAsVectors(schema)
-        && !(SparkVersion.is("4.0") && Arrays.stream(schema.fields()).anyMatch(f -> Kind.of(f.dataType()) == Kind.BYTES));
+    boolean hasBytes = Arrays.stream(schema.fields()).anyMatch(field -> Kind.of(field.dataType()) == Kind.BYTES);
+    return holdsAsVectors(schema) && !(hasBytes && SparkVersion.is("4.0"));
   }
 
   /**

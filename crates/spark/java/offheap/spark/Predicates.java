@@ -46,7 +46,7 @@ final class Predicates {
     return new Filter(Arrays.copyOf(writer.out.array, writer.out.length));
   }
 
-  /** Writes a filter that passes every row for which the predicate, or its negation, is true. Or else writes nothing. */
+  /** Writes a filter that passes every row for which the predicate, or its negation, is true; or else nothing. */
   private boolean write(Expression predicate, boolean isNegated, int depth) {
     if (predicate instanceof Not not) return write(not.child(), !isNegated, depth);
     int start = out.length;

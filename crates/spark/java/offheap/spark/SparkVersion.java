@@ -20,8 +20,8 @@ final class SparkVersion {
     ResourceBundle built = ResourceBundle.getBundle("offheap.spark.versions");
     List<String> lines = List.of(built.getString("spark").split(" "));
     if (lines.stream().noneMatch(line -> spark.startsWith(line + ".")) || !scala.startsWith(built.getString("scala"))) {
-      throw new IllegalStateException(("this offheap jar is for Spark %s with Scala %s, and this is Spark %s with Scala "
-          + "%s; use offheap-spark-3.5.jar for Spark 3.5, and offheap-spark.jar for Spark 4.0 to 4.3")
+      throw new IllegalStateException(("this offheap jar is for Spark %s with Scala %s, and this is Spark %s with "
+          + "Scala %s; use offheap-spark-3.5.jar for Spark 3.5, and offheap-spark.jar for Spark 4.0 to 4.3")
           .formatted(String.join(", ", lines), built.getString("scala"), spark, scala));
     }
   }

@@ -24,6 +24,9 @@ import org.apache.spark.storage.StorageLevel;
 public final class Benchmark {
   private static final String DEFAULT = "org.apache.spark.sql.execution.columnar.DefaultCachedBatchSerializer";
   private static final String ARROW = "org.apache.spark.sql.execution.columnar.ArrowCachedBatchSerializer";
+  private static final String COMPRESSED = "spark.sql.inMemoryColumnarStorage.compressed";
+  private static final String CODEC = "spark.io.compression.codec";
+  private static final String ARROW_CODEC = "spark.sql.execution.arrow.compression.codec";
   private static final int PASSES = 5;
   private static final String Q6 =
       "select sum(l_extendedprice * l_discount) from lineitem where l_shipdate >= date '1994-01-01' "
@@ -34,28 +37,33 @@ public final class Benchmark {
 
   private final String name;
   private final String serializer;
-  private final boolean sparkCompresses;
   private final StorageLevel level;
+  private final Map<String, Object> settings =
+      new TreeMap<>(Map.of(COMPRESSED, true, CODEC, "lz4", ARROW_CODEC, "none"));
 
-  private Benchmark(String name, String serializer, boolean sparkCompresses, StorageLevel level) {
+  private Benchmark(String name, String serializer, StorageLevel level, Map<String, Object> changes) {
     this.name = name;
     this.serializer = serializer;
-    this.sparkCompresses = sparkCompresses;
     this.level = level;
+    settings.putAll(changes);
   }
 
   /** The arguments are the file and the number of rounds. */
   public static void main(String[] arguments) {
-    var ours = new Benchmark("offheap", OffheapSerializer.class.getName(), true, StorageLevel.MEMORY_AND_DISK());
+    StorageLevel usual = StorageLevel.MEMORY_AND_DISK();
+    var ours = new Benchmark("offheap", OffheapSerializer.class.getName(), usual, Map.of());
     List<Benchmark> peers = List.of(
-        new Benchmark("default", DEFAULT, true, StorageLevel.MEMORY_AND_DISK()),
-        new Benchmark("uncompressed", DEFAULT, false, StorageLevel.MEMORY_AND_DISK()),
-        new Benchmark("OFF_HEAP", DEFAULT, true, StorageLevel.OFF_HEAP()),
-        new Benchmark("Arrow", ARROW, true, StorageLevel.MEMORY_AND_DISK()));
+        new Benchmark("default", DEFAULT, usual, Map.of()),
+        new Benchmark("uncompressed", DEFAULT, usual, Map.of(COMPRESSED, false)),
+        new Benchmark("OFF_HEAP", DEFAULT, StorageLevel.OFF_HEAP(), Map.of()),
+        new Benchmark("OFF_HEAP zstd", DEFAULT, StorageLevel.OFF_HEAP(), Map.of(CODEC, "zstd")),
+        new Benchmark("Arrow", ARROW, usual, Map.of()),
+        new Benchmark("Arrow zstd", ARROW, usual, Map.of(ARROW_CODEC, "zstd")));
     List<Benchmark> all = Stream.concat(peers.stream(), Stream.of(ours)).toList();
     for (int round = 0; round <= Integer.parseInt(arguments[1]); round++) {
       for (Benchmark one : all) {
-        one.run(arguments[0], round);
+        // Zstandard is there for its size, and is far from the fastest at anything.
+        if (round <= 1 || !one.settings.containsValue("zstd")) one.run(arguments[0], round);
       }
       if (round == 0) {
         all.forEach(one -> one.figures.clear());
@@ -67,9 +75,10 @@ public final class Benchmark {
     System.out.printf("%16s%20s%n", "best / offheap", "offheap / default");
     for (String figure : ours.figures.keySet()) {
       System.out.printf("%-28s", figure);
-      all.forEach(one -> System.out.printf("%14.2f", one.median(figure)));
+      all.forEach(one -> System.out.printf("%14.3f", one.median(figure)));
       double best = peers.stream().mapToDouble(peer -> peer.median(figure)).min().orElseThrow();
-      System.out.printf("%16.2f%20.4f%n", best / ours.median(figure), ours.median(figure) / peers.get(0).median(figure));
+      System.out.printf("%16.2f%20.4f%n",
+          best / ours.median(figure), ours.median(figure) / peers.get(0).median(figure));
     }
   }
 
@@ -78,7 +87,7 @@ public final class Benchmark {
     // Spark otherwise keeps the first serializer for the life of the JVM.
     InMemoryRelation$.MODULE$.clearSerializer();
     SparkSession spark = SparkSession.builder().config("spark.sql.cache.serializer", serializer)
-        .config("spark.sql.inMemoryColumnarStorage.compressed", sparkCompresses).getOrCreate();
+        .config(settings).getOrCreate();
     Dataset<Row> table = spark.read().parquet(path);
     if (round == 0) {
       String sample = path + ".sample";
@@ -96,7 +105,8 @@ public final class Benchmark {
   private void measureWide(SparkSession spark, String path, String type) {
     String value = type.equals("int") ? "hash(id, %d) c%d" : "hash(id, %d) > 0 c%d";
     if (!new File(path).exists()) {
-      spark.range(10_000).selectExpr(IntStream.range(0, 1000).mapToObj(i -> value.formatted(i, i)).toArray(String[]::new))
+      spark.range(10_000)
+          .selectExpr(IntStream.range(0, 1000).mapToObj(i -> value.formatted(i, i)).toArray(String[]::new))
           .write().parquet(path);
     }
     Dataset<Row> table = spark.read().parquet(path).persist(level);

@@ -55,7 +55,8 @@ final class LossChecks {
     first.count();
     second.count();
     require(rig.total(Usage::evictions) > evictions, "nothing was dropped");
-    eventually(() -> rig.partitionsKnownToSpark() == rig.total(Usage::partitions), "Spark still has dropped partitions");
+    eventually(() -> rig.partitionsKnownToSpark() == rig.total(Usage::partitions),
+        "Spark still has dropped partitions");
     first.unpersist(true);
     rig.unpersist(second);
   }

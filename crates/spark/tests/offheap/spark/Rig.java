@@ -8,6 +8,8 @@ import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Random;
+import java.util.concurrent.locks.LockSupport;
+import java.util.function.BooleanSupplier;
 import java.util.function.ToLongFunction;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
@@ -76,10 +78,10 @@ final class Rig {
     return spark.sparkContext().env().blockManager().master().getMatchingBlockIds(id -> id.isRDD(), false).size();
   }
 
-  static void eventually(java.util.function.BooleanSupplier holds, String otherwise) {
+  static void eventually(BooleanSupplier holds, String otherwise) {
     for (long deadline = System.nanoTime() + 60_000_000_000L; !holds.getAsBoolean(); ) {
       require(System.nanoTime() < deadline, otherwise);
-      java.util.concurrent.locks.LockSupport.parkNanos(20_000_000);
+      LockSupport.parkNanos(20_000_000);
     }
   }
 

@@ -42,7 +42,8 @@ final class ScanChecks {
         "long >= '" + prefix + "19995'", "long like '" + prefix + "00007€%'",
         "long = '" + prefix + "04999" + "€".repeat(9) + "'", "bytes = cast('77' as binary)",
         "cut like '" + "中".repeat(30) + "77%'", "bytes is not null", "cut like '" + "中".repeat(22) + "%'",
-        "n <= 2", "3 >= n", "n != 3", "not (n <=> 3)", "n <=> 3", "n not in (1, 2)", "n in (1, null)", "flag", "not flag",
+        "n <= 2", "3 >= n", "n != 3", "not (n <=> 3)", "n <=> 3", "n not in (1, 2)", "n in (1, null)",
+        "flag", "not flag",
         "not (flag or n > 2)", "id in (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12)", "small between 1.05 and 1.07",
         "day < date'2020-02-01'", "real = float(0.1)", "f = double('NaN')", "f >= 0");
     List<String> others = List.of("word = 'z'", "word > 'b' or id = 9", "not (id > 10 and id % 2 = 0)",
@@ -119,7 +120,8 @@ final class ScanChecks {
     var builder = ((InMemoryRelation) table.select("*").queryExecution().optimizedPlan().collectLeaves().head())
         .cacheBuilder();
     String plan = builder.cachedPlan().toString();
-    require(builder.cachedPlan().supportsColumnar() && !plan.contains("RowToColumnar"), "it is filled from rows: " + plan);
+    require(builder.cachedPlan().supportsColumnar() && !plan.contains("RowToColumnar"),
+        "it is filled from rows: " + plan);
   }
 
   public void aCacheOfACacheIsRead() {
