@@ -19,6 +19,7 @@ use offheap_datafusion::SessionContextExt;
 use mem_table::InformedMemTable;
 
 const QUERIES: usize = 22;
+const CASES: usize = 6;
 
 struct Case {
     name: &'static str,
@@ -106,16 +107,19 @@ async fn main() {
     let our_bytes = roomy.stats().used_bytes;
     let (mem_table, their_bytes) = Case::mem_table(folder, &with_room.context).await;
     let with_a_tenth = Case::offheap("a tenth", folder, &store(their_bytes / 10)).await;
+    // This one shows how much of the result is owed to the joins' dynamic filters.
+    let without_dynamic = Case::offheap("no dyn.", folder, &store((scale * 4e9) as usize)).await;
+    without_dynamic.context.sql("SET datafusion.optimizer.enable_dynamic_filter_pushdown = false").await.unwrap();
     let pushdown = ["datafusion.execution.parquet.pushdown_filters", "datafusion.execution.parquet.reorder_filters"];
     let (plain, pushed) =
         (Case::parquet("Parquet", folder, &[]).await, Case::parquet("pushdown", folder, &pushdown).await);
-    let mut cases = [plain, pushed, mem_table, with_room, with_a_tenth];
+    let mut cases: [Case; CASES] = [plain, pushed, mem_table, with_room, with_a_tenth, without_dynamic];
 
     // The cases take turns, so that a slow spell of the machine falls on all of them.
     for round in 0..rounds {
         for query in 0..QUERIES {
-            let (mut expected, mut all_joins) = (None, [const { Vec::new() }; 5]);
-            for turn in (0..cases.len()).map(|turn| (turn + round) % 5) {
+            let (mut expected, mut all_joins) = (None, [const { Vec::new() }; CASES]);
+            for turn in (0..CASES).map(|turn| (turn + round) % CASES) {
                 let (case, started) = (&mut cases[turn], Instant::now());
                 let batches =
                     tpch::run_query_and(&case.context, query + 1, |plan| all_joins[turn].extend(joins(plan))).await;
@@ -127,7 +131,7 @@ async fn main() {
         }
     }
 
-    let [plain, pushed, mem_table, with_room, with_a_tenth] = &cases;
+    let [plain, pushed, mem_table, with_room, with_a_tenth, _] = &cases;
     let print_row = |label: &str, seconds: &dyn Fn(&Case) -> f64| {
         let cells: String = cases.iter().map(|case| format!("{:>10.0}", seconds(case) * 1e3)).collect();
         println!("{label:<6}{cells}{:>12.2}", seconds(with_room) / seconds(mem_table));

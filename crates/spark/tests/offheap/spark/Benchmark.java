@@ -62,7 +62,7 @@ public final class Benchmark {
     List<Benchmark> all = Stream.concat(peers.stream(), Stream.of(ours)).toList();
     for (int round = 0; round <= Integer.parseInt(arguments[1]); round++) {
       for (Benchmark one : all) {
-        // Zstandard is there for its size, and is far from the fastest at anything.
+        // Zstandard is there for its size, and its scans take long, so it has one round that counts.
         if (round <= 1 || !one.settings.containsValue("zstd")) one.run(arguments[0], round);
       }
       if (round == 0) {
@@ -77,8 +77,9 @@ public final class Benchmark {
       System.out.printf("%-28s", figure);
       all.forEach(one -> System.out.printf("%14.3f", one.median(figure)));
       double best = peers.stream().mapToDouble(peer -> peer.median(figure)).min().orElseThrow();
-      System.out.printf("%16.2f%20.4f%n",
-          best / ours.median(figure), ours.median(figure) / peers.get(0).median(figure));
+      // The heaps that keep nothing differ only by noise.
+      String lead = figure.startsWith("heap") ? "" : "%.2f".formatted(best / ours.median(figure));
+      System.out.printf("%16s%20.4f%n", lead, ours.median(figure) / peers.get(0).median(figure));
     }
   }
 
