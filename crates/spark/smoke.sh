@@ -26,6 +26,7 @@ for line in "$@"; do
     smoke || fail "the smoke test failed on Spark $line"
     grep '^ok ' "$out/smoke.log"
     [[ $(grep --count 'its budget does not apply' "$out/smoke.log") == 1 ]] || fail 'a level was not warned of once'
+    [[ $(grep --count 'found no room' "$out/smoke.log") == 1 ]] || fail 'a table with no room was not warned of once'
     if [[ $line == 3.5 || $line == 4.3 ]]; then
         if [[ $line == 3.5 ]]; then jar=$out/offheap-spark.jar; else jar=$out/offheap-spark-3.5.jar; fi
         ! smoke && grep --quiet 'this offheap jar is for Spark' "$out/smoke.log" || fail 'the wrong jar did not stop'

@@ -14,6 +14,7 @@ final class Counts {
     final BitSet computed = new BitSet();
     long hits;
     long recomputes;
+    boolean wasRefused;
   }
 
   synchronized void addTable(int rdd) {
@@ -32,6 +33,13 @@ final class Counts {
       allRecomputes++;
     }
     table.computed.set(partition);
+  }
+
+  /** Notes that a partition found no room, and says whether it is the table's first. */
+  synchronized boolean addRefusal(int rdd) {
+    boolean isFirst = !table(rdd).wasRefused;
+    table(rdd).wasRefused = true;
+    return isFirst;
   }
 
   synchronized void forget(int rdd) {

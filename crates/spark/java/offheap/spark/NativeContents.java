@@ -4,9 +4,12 @@ import java.lang.ref.Cleaner;
 import java.lang.ref.Reference;
 import java.util.function.Supplier;
 import org.apache.spark.TaskContext;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /** A partition that is one block of the native store, or that found no room there. */
 final class NativeContents implements Contents {
+  private static final Logger LOG = LoggerFactory.getLogger(NativeContents.class);
   /** For blocks that Spark lets go without closing, such as a replica that it had no room for. */
   private static final Cleaner BACKSTOP = Cleaner.create();
 
@@ -45,7 +48,14 @@ final class NativeContents implements Contents {
       return new Lost(e.getMessage());
     }
     contents.isKept = Native.isStored(contents.block) && !runs.hasNext();
-    if (!contents.isKept) contents.release();
+    if (!contents.isKept) {
+      contents.release();
+      if (contents.store.counts().addRefusal(home.rdd())) {
+        LOG.warn("Partition {} of cached RDD {} found no room, so each read computes it again; other partitions may "
+            + "follow. Raise spark.sql.cache.offheap.budget or diskQuota, or use a level with disk.",
+            home.partition(), home.rdd());
+      }
+    }
     if (isReadHere) {
       contents.firstRead = new FirstRead(TaskContext.get(), Tasks.closeAtEnd(reader), runs);
       Tasks.atEnd(contents::takeFirstRead);
