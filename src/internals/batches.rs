@@ -1,4 +1,4 @@
-//! Filters and bounds for Arrow batches that are not in a store.
+//! Filters and bounds for Arrow batches that are not in a store, and the types that a scan gives.
 
 use std::sync::Arc;
 
@@ -24,6 +24,12 @@ pub fn filter_batch(
     let plan = Plan::new(Table::Arrow(batch.schema()), columns, filter)?;
     let needed: Vec<_> = plan.needed.iter().map(|&column| Arc::clone(batch.column(column))).collect();
     ArrowOutput::new(&plan).of_arrays(Evaluator::new(plan).filter_arrays(&needed)?)
+}
+
+/// Has a scan give batches of `schema`, which differs from its own at most in whether strings are views or have offsets.
+/// Packed strings are then decoded straight to that form.
+pub fn give_as(scan: &mut crate::Scan<'_, crate::codec::ArrowColumns>, schema: SchemaRef) {
+    scan.give_as(schema);
 }
 
 /// The bounds of each column of some batches.

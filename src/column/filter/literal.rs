@@ -29,6 +29,11 @@ impl Literal {
     pub fn decimal(unscaled: i128, scale: i8) -> Self {
         Self(Constant::Exact(unscaled, -i32::from(scale)))
     }
+
+    #[cfg(feature = "internals")]
+    pub(crate) fn instant(nanos: i128) -> Self {
+        Self(Constant::Instant(nanos))
+    }
 }
 
 macro_rules! literals {

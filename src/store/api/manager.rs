@@ -214,6 +214,13 @@ impl BlockManager {
         self.store.storage.release_idle_pages();
     }
 
+    #[cfg(feature = "internals")]
+    pub(crate) fn write_through(&self, id: &BlockId) -> Result<(), Error> {
+        let storage = &self.store.storage;
+        // A spill leaves a block in memory if anything else has it pinned.
+        storage.catalog.pin_if_unwritten(id).map_or(Ok(()), |pin| storage.spill(pin.clone()))
+    }
+
     /// Changes the budget. To lower it, blocks are evicted as by [`BlockManager::reclaim`]. It goes
     /// no lower than what then remains, so call again once pins and reservations have gone. It also
     /// keeps room to read the largest item of an irreplaceable block.

@@ -104,6 +104,15 @@ impl Catalog {
         let shard = self.0.lock(block.shard as usize, &local).read_only();
         (shard.heap.is_in_use(block.record) && shard.is_unwritten(block.record)).then(|| shard.heap.pin(block.record))
     }
+
+    /// Pins a block if it is in memory alone, and its level lets it have a file.
+    #[cfg(feature = "internals")]
+    pub(crate) fn pin_if_unwritten(&self, id: &crate::store::types::BlockId) -> Option<Pin> {
+        let key = self.key(id);
+        let (_, pin) = self.0.index.lock(key.short_hash()).pin_either(&key)?;
+        let state = pin.record().state();
+        (!state.has(Flag::OnDisk) && !state.has(Flag::HasTwin) && pin.class().level.uses_disk()).then_some(pin)
+    }
 }
 
 impl Locked<'_> {

@@ -28,6 +28,12 @@ impl<C: Columnar> Scan<'_, C> {
         Ok(self)
     }
 
+    #[cfg(feature = "internals")]
+    pub(crate) fn give_as(&mut self, schema: SchemaRef) {
+        self.state.arrow.output.schema = schema;
+        self.state.entered = None;
+    }
+
     /// The schema of the batches that [`next_arrow`](Self::next_arrow) gives.
     pub fn arrow_schema(&self) -> &SchemaRef {
         &self.state.arrow.output.schema
