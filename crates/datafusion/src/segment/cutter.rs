@@ -74,11 +74,8 @@ impl Cutter {
             .map_or(segment.memory.size() < dataset.segment_bytes, |rows| segment.batches.len() < rows.len())
             && let Some(mut batch) = self.next_batch(dataset).await?
         {
-            if let Some(rows) =
-                batch_rows.map(|rows| rows[segment.batches.len()]).filter(|&rows| rows < batch.num_rows())
-            {
-                self.pending.push_front(batch.slice(rows, batch.num_rows() - rows));
-                batch = batch.slice(0, rows);
+            if let Some(rows) = batch_rows {
+                batch = self.resized(batch, rows[segment.batches.len()], dataset).await?;
             }
             let items =
                 if batch.num_columns() == 0 { Vec::new() } else { dataset.codec.split(&batch).map_err(store_error)? };
@@ -92,6 +89,19 @@ impl Cutter {
         }
         segment.time = started.elapsed();
         Ok((!segment.batches.is_empty()).then_some(segment))
+    }
+
+    /// This run may have cut its pending pieces already, at other places than the run that it is to repeat.
+    async fn resized(&mut self, mut batch: RecordBatch, rows: usize, dataset: &Dataset) -> Result<RecordBatch> {
+        while batch.num_rows() < rows
+            && let Some(more) = self.next_batch(dataset).await?
+        {
+            batch = concat_batches(&dataset.schema, [&batch, &more])?;
+        }
+        if rows < batch.num_rows() {
+            self.pending.push_front(batch.slice(rows, batch.num_rows() - rows));
+        }
+        Ok(batch.slice(0, rows.min(batch.num_rows())))
     }
 
     async fn next_batch(&mut self, dataset: &Dataset) -> Result<Option<RecordBatch>> {

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{ColumnarValue, Volatility};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::prelude::*;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use offheap::StorageLevel;
 use offheap_datafusion::SessionContextExt;
 
@@ -55,6 +55,28 @@ async fn queries_that_overlap_each_get_every_row() {
         for query in queries.map(|frame| tokio::spawn(async move { rows(&frame).await })) {
             assert!(query.await.unwrap() == expected, "{level} {text}");
         }
+    }
+}
+
+/// Each scan has a run of its own, and has to cut its batches where the other did whenever that was ahead.
+#[tokio::test(flavor = "multi_thread")]
+async fn scans_of_a_cache_with_no_room_may_take_turns_to_lead() {
+    let rig = Rig::new(MIB / 2, StorageLevel::NONE).with_table(1500).await;
+    let expected = rows(&rig.sql("select * from t").await).await;
+    for stride in [3, 7, 20] {
+        let (frame, mut scans) = (rig.cached("select * from t").await, Vec::new());
+        for _ in 0..2 {
+            let partitions = frame.clone().execute_stream_partitioned().await.unwrap();
+            scans.push((futures::stream::iter(partitions).flatten().fuse(), Vec::new()));
+        }
+        for turn in 1.. {
+            let (scan, batches) = &mut scans[turn % 2];
+            batches.extend(scan.take(turn * stride).try_collect::<Vec<_>>().await.unwrap());
+            if scans.iter().all(|(scan, _)| scan.is_done()) {
+                break;
+            }
+        }
+        assert!(scans.iter().all(|(_, batches)| lines(batches) == expected));
     }
 }
 
