@@ -77,7 +77,7 @@ def test_ctrl_c_interrupts_work_that_would_never_end(tmp_path, work):
             try:
                 {work}
             except Exception:
-                time.sleep(60)
+                time.sleep(0.1)
         except KeyboardInterrupt:
             print("interrupted", len(store.cache(batch)))
     """
@@ -189,8 +189,9 @@ def test_exiting_in_the_middle_of_scans_is_quiet_and_leaves_no_files(tmp_path):
 
 def test_it_needs_no_other_package():
     program = """
-        import sys
-        sys.modules.update(dict.fromkeys(["pyarrow", "numpy", "pandas", "duckdb"]))
+        import importlib.machinery, sys
+        find, absent = importlib.machinery.PathFinder.find_spec, ["pyarrow", "numpy", "pandas", "duckdb"]
+        importlib.machinery.PathFinder.find_spec = lambda name, *rest: None if name in absent else find(name, *rest)
         import offheap
         assert "polars" not in sys.modules
         store = offheap.Store("4MiB")

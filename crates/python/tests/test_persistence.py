@@ -78,7 +78,7 @@ def test_a_damaged_folder_says_what_it_lost(tmp_path):
         store.cache(noise(1000), name="trips")
     damage(tmp_path)
     with pytest.warns(RuntimeWarning, match="has lost"), reopen(tmp_path) as store:
-        assert store.tables() == [] and store.report().to_dict()["datasets"] in ([], [figures(store, "records")])
+        assert store.tables() == [] and store.report().to_dict()["datasets"] == []
 
 
 def test_a_lazy_table_keeps_its_partitions_only_for_the_same_count_and_level(tmp_path):

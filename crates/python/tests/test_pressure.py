@@ -46,7 +46,7 @@ def test_a_table_of_five_budgets_stays_within_one(tmp_path):
                 assert figures(store)["disk_bytes"] > 4 * budget
                 rows, dataset = 100_000 * batches, table.to_pyarrow_dataset()
                 assert sum(map(len, pa.RecordBatchReader.from_stream(table))) == rows
-                assert duckdb.sql("SELECT max(id), count(noise) FROM dataset").fetchone() == (rows - 1, rows)
+                assert duckdb.sql("SELECT max(id), count(noise) FROM dataset").fetchall() == [(rows - 1, rows)]
                 query = table.to_polars().select(pl.col("id").max(), pl.col("noise").count())
                 assert query.collect(engine="streaming").row(0) == (rows - 1, rows)
 

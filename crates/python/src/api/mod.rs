@@ -1,5 +1,6 @@
 //! The classes of the native module. `python/offheap/_native.pyi` has their types.
 
+mod loans;
 mod reader;
 mod schema;
 mod store;

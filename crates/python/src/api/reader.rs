@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Instant;
 
 use arrow_array::{RecordBatch, RecordBatchIterator};
 use arrow_schema::{ArrowError, SchemaRef};
@@ -13,6 +14,7 @@ use pyo3::types::PyCapsule;
 
 use crate::base::errors::ClosedError;
 use crate::base::ffi::{export_stream, interrupt_again};
+use crate::base::interrupts::PERIOD;
 use crate::base::process::ProcessLocal;
 use crate::table::scan::Scan;
 
@@ -39,27 +41,28 @@ pub(crate) struct Batches {
 }
 
 impl State {
-    /// Whole partitions until there are `rows`, or fewer if more would have to be loaded. It is empty at the end.
-    fn take(&mut self, rows: usize) -> PyResult<Vec<RecordBatch>> {
+    /// Whole partitions until there are `rows`. It gives fewer, or none, rather than load another or keep an engine
+    /// from noticing that its query was cancelled.
+    fn take(&mut self, rows: usize) -> PyResult<Option<Vec<RecordBatch>>> {
         let mut scan = match std::mem::replace(self, Self::Failed) {
             Self::Running(scan) => scan,
             Self::Ended => {
                 *self = Self::Ended;
-                return Ok(Vec::new());
+                return Ok(None);
             }
             Self::Failed => return Err(ClosedError::new_err("the scan has failed; start another")),
         };
-        let (mut batches, mut taken) = (Vec::new(), 0);
-        while taken == 0 || taken < rows && !scan.must_load()? {
-            let Some(next) = scan.next()? else {
-                *self = Self::Ended;
-                return Ok(batches);
-            };
+        let (mut batches, mut taken, started) = (Vec::new(), 0, Instant::now());
+        while let Some(next) = scan.next()? {
             taken += next.iter().map(RecordBatch::num_rows).sum::<usize>();
             batches.extend(next);
+            if taken >= rows || started.elapsed() > PERIOD || scan.must_load()? {
+                *self = Self::Running(scan);
+                return Ok(Some(batches));
+            }
         }
-        *self = Self::Running(scan);
-        Ok(batches)
+        *self = Self::Ended;
+        Ok(Some(batches).filter(|batches| !batches.is_empty()))
     }
 }
 
@@ -77,10 +80,10 @@ impl Reader {
         Schema(Arc::clone(&self.schema))
     }
 
-    /// About this many rows, or `None` at the end.
+    /// Up to about this many rows, or `None` at the end.
     fn take(&self, py: Python<'_>, rows: usize) -> PyResult<Option<Batches>> {
         let batches = py.detach(|| self.state.get()?.lock().take(rows))?;
-        Ok((!batches.is_empty()).then(|| Batches { schema: Arc::clone(&self.schema), batches }))
+        Ok(batches.map(|batches| Batches { schema: Arc::clone(&self.schema), batches }))
     }
 
     fn no_rows(&self) -> Batches {
@@ -90,11 +93,11 @@ impl Reader {
     fn to_stream<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
         let (state, mut ready) = (Arc::clone(&self.state), Vec::new().into_iter());
         let batches = std::iter::from_fn(move || {
-            if ready.len() == 0 {
+            while ready.len() == 0 {
                 // A panic must not unwind into the C caller.
                 let taken = catch_unwind(AssertUnwindSafe(|| state.get()?.lock().take(1)));
                 match taken.unwrap_or_else(|_| Err(PanicException::new_err("the scan panicked"))) {
-                    Ok(batches) => ready = batches.into_iter(),
+                    Ok(batches) => ready = batches?.into_iter(),
                     Err(error) => return Some(Err(as_text(&error))),
                 }
             }

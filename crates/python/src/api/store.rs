@@ -15,6 +15,7 @@ use crate::base::process::ProcessLocal;
 use crate::table::fill::Producer;
 use crate::table::names::Tables;
 
+use super::loans::Loans;
 use super::table::Table;
 use super::values;
 
@@ -22,6 +23,7 @@ use super::values;
 pub(crate) struct Store {
     tables: ProcessLocal<Tables>,
     has_disk: bool,
+    loans: Arc<Loans>,
     /// The irreplaceable things that a persistent folder has lost.
     #[pyo3(get)]
     lost: Vec<String>,
@@ -64,7 +66,8 @@ impl Store {
         };
         let (tables, lost) =
             py.detach(|| Tables::open(Arc::new(Engine::new(builder.build().map_err(raised)?, threads)?)))?;
-        Ok(Self { tables: ProcessLocal::new(tables), has_disk, lost: lost.into_iter().collect() })
+        let loans = Arc::new(Loans::new(tables.engine.budget));
+        Ok(Self { tables: ProcessLocal::new(tables), has_disk, loans, lost: lost.into_iter().collect() })
     }
 
     fn cache(&self, py: Python<'_>, producer: Py<PyAny>, level: Option<&str>, name: Option<&str>) -> PyResult<Table> {
@@ -101,7 +104,7 @@ impl Store {
 
     fn get(&self, py: Python<'_>, key: &str) -> PyResult<Option<(Value, Option<String>)>> {
         let manager = self.manager()?;
-        py.detach(|| values::get(&manager, key))
+        py.detach(|| values::get(&manager, &self.loans, key))
     }
 
     fn remove(&self, py: Python<'_>, key: &str) -> PyResult<bool> {

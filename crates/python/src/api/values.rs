@@ -14,7 +14,9 @@ use offheap::{BlockId, BlockManager, Error, Origin, Pinned, Placement, StorageLe
 use pyo3::PyResult;
 
 use crate::base::errors::{NoRoomError, in_schema, raised};
-use crate::base::ffi::Value;
+use crate::base::ffi::{Owner, Value};
+
+use super::loans::Loans;
 
 static ARRAY: LazyLock<(SchemaRef, ArrowColumns)> = LazyLock::new(|| {
     let fields = vec![Field::new("header", DataType::Utf8, false), Field::new("bytes", DataType::Binary, false)];
@@ -61,20 +63,30 @@ pub(super) fn put(
 }
 
 /// The bytes, and the header if they are an array's.
-pub(super) fn get(manager: &BlockManager, key: &str) -> PyResult<Option<(Value, Option<String>)>> {
+pub(super) fn get(manager: &BlockManager, loans: &Arc<Loans>, key: &str) -> PyResult<Option<(Value, Option<String>)>> {
     let id = BlockId::key(key);
-    let is_recomputable = || manager.status(&id).is_none_or(|status| status.origin == Origin::Recomputable);
     let (mut got, mut readers) = (get_bytes(manager, &id), [get_array, get_bytes].into_iter().cycle().take(TRIES));
     while let (Err(Error::WrongType { .. }), Some(get)) = (&got, readers.next()) {
         got = get(manager, &id);
     }
+    let is_recomputable = || manager.status(&id).is_none_or(|status| status.origin == Origin::Recomputable);
     match got {
+        Ok(Some(Found { bytes, header, is_in_place: true })) => Ok(Some((loans.lend(bytes), header))),
+        Ok(Some(Found { bytes, header, .. })) => Ok(Some((Value::new(bytes), header))),
+        Ok(None) => Ok(None),
         Err(Error::Damaged { .. }) if is_recomputable() => Ok(None),
-        got => got.map_err(raised),
+        Err(error) => Err(raised(error)),
     }
 }
 
-fn get_bytes(manager: &BlockManager, id: &BlockId) -> Result<Option<(Value, Option<String>)>, Error> {
+struct Found {
+    bytes: Owner,
+    header: Option<String>,
+    /// If not, the bytes are a copy.
+    is_in_place: bool,
+}
+
+fn get_bytes(manager: &BlockManager, id: &BlockId) -> Result<Option<Found>, Error> {
     struct Item(Pinned<Bytes>);
 
     impl AsRef<[u8]> for Item {
@@ -87,13 +99,15 @@ fn get_bytes(manager: &BlockManager, id: &BlockId) -> Result<Option<(Value, Opti
     let Some(item) = reader.next_chunk()?.map(Item) else { return Ok(None) };
     // A chunk that was loaded from disk takes room that other reads need, so it is not kept.
     let is_in_place = reader.placement() == Some(Placement::OffHeap);
-    Ok(Some((if is_in_place { Value::new(item) } else { Value::new(item.as_ref().to_vec()) }, None)))
+    let bytes: Owner = if is_in_place { Box::new(item) } else { Box::new(item.as_ref().to_vec()) };
+    Ok(Some(Found { bytes, header: None, is_in_place }))
 }
 
-fn get_array(manager: &BlockManager, id: &BlockId) -> Result<Option<(Value, Option<String>)>, Error> {
+fn get_array(manager: &BlockManager, id: &BlockId) -> Result<Option<Found>, Error> {
     let Some(mut reader) = manager.blocks(ARRAY.1.clone()).get(id)? else { return Ok(None) };
-    Ok(reader.batches([0], &[0, 1])?.first().map(|row| {
-        let header = row.column(0).as_string::<i32>().value(0).to_owned();
-        (Value::new(row.column(1).as_binary::<i32>().values().clone()), Some(header))
+    Ok(reader.batches([0], &[0, 1])?.first().map(|row| Found {
+        bytes: Box::new(row.column(1).as_binary::<i32>().values().clone()),
+        header: Some(row.column(0).as_string::<i32>().value(0).to_owned()),
+        is_in_place: reader.placement() == Some(Placement::OffHeap),
     }))
 }

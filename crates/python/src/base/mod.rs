@@ -6,3 +6,4 @@ pub(crate) mod ffi;
 pub(crate) mod interrupts;
 pub(crate) mod jobs;
 pub(crate) mod process;
+pub(crate) mod stream;

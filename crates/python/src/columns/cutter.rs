@@ -166,8 +166,8 @@ impl Cutter {
         Ok(self.ready.pop_front())
     }
 
-    fn take(&mut self, input: &RecordBatch) -> PyResult<()> {
-        if input.num_rows() == 0 {
+    fn take(&mut self, input: &[ArrayRef]) -> PyResult<()> {
+        if input[0].is_empty() {
             return Ok(());
         }
         let (keys, mut dictionaries) = self.layout.detach(input)?;

@@ -10,6 +10,7 @@ use offheap::column::{Filter, Literal, col};
 use offheap::internals::{filter_batch, instant};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 
 use crate::base::errors::in_schema;
 
@@ -34,7 +35,7 @@ enum Constant {
     Bool(bool),
     Integer(i128),
     Float(f64),
-    Bytes(Vec<u8>),
+    Bytes(PyBackedBytes),
     Decimal { unscaled: i128, scale: i8 },
     Time { nanoseconds: i128 },
 }
@@ -103,7 +104,7 @@ impl Constant {
             Self::Bool(value) => value.into(),
             Self::Integer(value) => value.into(),
             Self::Float(value) => value.into(),
-            Self::Bytes(ref value) => value.clone().into(),
+            Self::Bytes(ref value) => value[..].into(),
             Self::Decimal { unscaled, scale } => Literal::decimal(unscaled, scale),
             Self::Time { nanoseconds } => match data_type {
                 // To the store these are plain counts of their unit.

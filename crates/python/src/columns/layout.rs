@@ -83,10 +83,10 @@ impl Layout {
         }
     }
 
-    /// The batch as it is stored, and its dictionaries.
-    pub(crate) fn detach(&self, batch: &RecordBatch) -> PyResult<(RecordBatch, Vec<ArrayRef>)> {
+    /// The batch of these columns as it is stored, and its dictionaries.
+    pub(crate) fn detach(&self, columns: &[ArrayRef]) -> PyResult<(RecordBatch, Vec<ArrayRef>)> {
         let mut dictionaries = Vec::new();
-        let columns = batch.columns().iter().zip(self.rows.schema.fields()).map(|(array, field)| {
+        let columns = columns.iter().zip(self.rows.schema.fields()).map(|(array, field)| {
             let keys = detach(array.to_data(), field.data_type(), &mut dictionaries);
             keys.map(make_array).map_err(|error| in_column(field.name(), error))
         });

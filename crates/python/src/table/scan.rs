@@ -53,7 +53,7 @@ impl Scan {
     /// Whether the next call is likely to run the user's function.
     pub(crate) fn must_load(&self) -> PyResult<bool> {
         let (table, manager) = (&self.query.table, self.query.table.manager()?);
-        Ok(table.lazy_count.is_some()
+        Ok(table.lazy_count.is_some_and(|count| self.given < count)
             && !table.partition(self.given).is_some_and(|next| table.is_stored(&manager, &next)))
     }
 

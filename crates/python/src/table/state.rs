@@ -138,7 +138,9 @@ impl Table {
     /// The record goes first, so that none ever describes blocks of another version.
     pub(super) fn remove_partition(&self, manager: &BlockManager, index: usize, partition: &Partition) {
         self.identity.iter().for_each(|table| _ = manager.remove(&records::id(table, index)));
-        partition.blocks().for_each(|block| _ = manager.remove(&self.id(block)));
+        // Removing a block that was dropped would make the store forget it, and not count its recompute.
+        let stored = partition.blocks().map(|block| self.id(block)).filter(|id| manager.status(id).is_some());
+        stored.for_each(|id| _ = manager.remove(&id));
     }
 
     /// Removes all that it has stored. Later reads say that it was `why`.
