@@ -67,8 +67,9 @@ def test_a_partition_that_fails_keeps_its_traceback_through_every_reader_and_is_
 def test_ctrl_c_interrupts_work_that_would_never_end(tmp_path, work):
     program = f"""
         import itertools, os, signal, sys, threading, time
-        import polars as pl, pyarrow as pa, offheap
+        # A test that runs in the background inherits an order to ignore the signal.
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        import polars as pl, pyarrow as pa, offheap
         store, batch = offheap.Store("64MiB", sys.argv[1]), pa.record_batch({{"id": [0] * 50_000}})
         # Reading it runs no Python code, so the timer's thread can only run if the GIL is released.
         endless = pa.Table.from_batches([pa.record_batch([pa.repeat(0, 10**7)], ["id"])] * 10**5)
