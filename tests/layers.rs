@@ -73,6 +73,13 @@ fn the_spark_library_has_no_import_cycle() {
     assert_none(Crate::read("crates/spark/src").cycles("", &[]));
 }
 
+#[test]
+fn the_python_package_imports_in_folder_order_and_has_no_cycle() {
+    let package = Crate::read("crates/python/src");
+    assert_none(package.order_violations("", &["base", "columns", "table", "api"]));
+    assert_none(package.cycles("", &[]));
+}
+
 #[track_caller]
 fn assert_none(problems: Vec<String>) {
     assert!(problems.is_empty(), "\n{}", problems.join("\n"));

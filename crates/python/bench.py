@@ -69,7 +69,9 @@ class Results:
             aim = "" if name not in AIMS else f"{AIMS[name]}{', missed' if ratio < AIMS[name] else ''}"
             print(f"{name:20}{ours:10.1f}{peer:10.1f}  {unit:4}{ratio:8.2f}  {aim:14}{best}", flush=True)
 
-    def race(self, name: str, ours: Callable[[], Any], peers: Setups, rounds: int, is_right: Callable[..., bool]) -> None:
+    def race(
+        self, name: str, ours: Callable[[], Any], peers: Setups, rounds: int, is_right: Callable[..., bool]
+    ) -> None:
         """They take turns, for one round whose answers are checked and then for those that count."""
         times: dict[str, list[float]] = {setup: [] for setup in ["ours", *peers]}
         for round in range(rounds + 1):
@@ -95,7 +97,9 @@ def against_vortex(results: Results, source: pa.Table, store: offheap.Store, fol
     kept: dict[str, Any] = {}
 
     def compress() -> None:
-        kept["arrays"] = list(pool.map(lambda batch: vortex.compress(vortex.array(pa.table(batch))), source.to_batches()))
+        kept["arrays"] = list(
+            pool.map(lambda batch: vortex.compress(vortex.array(pa.table(batch))), source.to_batches())
+        )
 
     fills: Setups = {"a file": lambda: vortex.io.write(source, path), "arrays in memory": compress}
     results.race("fill_vortex", lambda: store.cache(source, name="lineitem"), fills, 3, lambda _: True)
@@ -178,18 +182,19 @@ def in_duckdb(results: Results, source: pa.Table, store: offheap.Store, files: d
 
     database = folder / "lineitem.duckdb"
     connection = filled(f"{quoted(database)} AS own (STORAGE_VERSION 'latest')")
-    [(size,)] = connection.sql("SELECT used_blocks * block_size FROM pragma_database_size() WHERE used_blocks").fetchall()
+    [(size,)] = connection.sql(
+        "SELECT used_blocks * block_size FROM pragma_database_size() WHERE used_blocks"
+    ).fetchall()
     results.add("size_duckdb", megabytes(store), {"the used blocks of its file": size / 1e6}, "MB")
     connection.execute("SET parquet_metadata_cache = true")
     connection.register("cached", store.table("lineitem").to_pyarrow_dataset())
     ours, expected = q6(connection, "cached"), q6(connection, "source")()
     on_files = {name: q6(connection, quoted(path)) for name, path in files.items()}
     results.race("duckdb_q6_parquet", ours, on_files, 15, expected.__eq__)
-    for name, options in ("memory", ""), ("compressed", "(COMPRESS)"):
-        own = filled(f"':memory:' AS own {options}")
-        [(size,)] = own.sql("SELECT sum(memory_usage_bytes) FROM duckdb_memory()").fetchall()
-        results.race(f"duckdb_q6_{name}", ours, {"a table in memory": q6(own, "lineitem")}, 15, expected.__eq__)
-        results.add(f"duckdb_size_{name}", megabytes(store), {"a table in memory": size / 1e6}, "MB")
+    own = filled("':memory:' AS own (COMPRESS)")
+    [(size,)] = own.sql("SELECT sum(memory_usage_bytes) FROM duckdb_memory()").fetchall()
+    results.race("duckdb_q6_memory", ours, {"a compressed table": q6(own, "lineitem")}, 15, expected.__eq__)
+    results.add("duckdb_size_memory", megabytes(store), {"a compressed table": size / 1e6}, "MB")
 
 
 def main() -> None:
@@ -200,7 +205,10 @@ def main() -> None:
     # Everything gets as many threads as Polars has, which POLARS_MAX_THREADS sets.
     threads = pl.thread_pool_size()
     pa.set_cpu_count(threads)
-    with tempfile.TemporaryDirectory() as path, offheap.Store(f"{2 * arguments.scale + 1}GiB", threads=threads) as store:
+    with (
+        tempfile.TemporaryDirectory() as path,
+        offheap.Store(f"{2 * arguments.scale + 1}GiB", threads=threads) as store,
+    ):
         folder, generator = Path(path), Path(sysconfig.get_path("scripts")) / "tpchgen-cli"
         options = [f"--scale-factor={arguments.scale}", "--tables=lineitem", f"--output-dir={folder}"]
         subprocess.run([generator, "parquet", *options], check=True, stdout=subprocess.DEVNULL)

@@ -76,6 +76,8 @@ def condition(rng, leaf, depth=2):
 
 def polars_leaf(rng, name):
     column, value = pl.col(name), pl.lit(constant(rng, name))
+    if name in NUMBERS and rng.random() < 0.3:
+        column = column.cast(rng.choice([pl.Int16, pl.Float64, pl.Decimal(20, 1), pl.Decimal(9, 3)]), strict=False)
     listed = rng.sample([None, *VALUES[name][1]], 2)
     return rng.choice(
         [
@@ -148,7 +150,9 @@ def test_duckdb_gets_the_uncached_answers(store, through):
         return " AND ".join(text for text, _ in tests), [value for _, values in tests for value in values]
 
     def ids(name):
-        return lambda where: connection.execute(f"SELECT id FROM {name} WHERE {where[0]} ORDER BY 1", where[1]).fetchall()
+        return lambda where: connection.execute(
+            f"SELECT id FROM {name} WHERE {where[0]} ORDER BY 1", where[1]
+        ).fetchall()
 
     assert_same_answers(make, ids("uncached"), ids("cached"), duckdb.Error)
 
@@ -190,6 +194,7 @@ def handed_over(monkeypatch):
         pl.col("single") < 0.5,
         pl.col("price").is_between(0.05, 0.07),
         pl.col("price") >= decimal.Decimal("0.07"),
+        pl.col("price").is_between(pl.lit(decimal.Decimal("0.05")), pl.lit(decimal.Decimal("0.07"))),
         pl.col("text").is_in(["a", "b"]) & ~pl.col("flag"),
         pl.col("text").str.starts_with("a") | pl.col("blob").is_null(),
         pl.col("blob") == b"\xff",
@@ -205,7 +210,8 @@ def handed_over(monkeypatch):
 )
 def test_polars_is_handed_only_what_it_needs(table, handed_over, filter):
     passed = table.to_polars().filter(filter).select("id").collect()
-    assert handed_over == [({"id", *filter.meta.root_names()}, len(passed))] and 0 < len(passed) < len(SOURCE)
+    assert handed_over[0][0] == {"id", *filter.meta.root_names()}
+    assert sum(rows for _, rows in handed_over) == len(passed) and 0 < len(passed) < len(SOURCE)
 
 
 @pytest.mark.parametrize(
@@ -223,11 +229,15 @@ def test_duckdb_is_handed_only_what_it_needs_of_a_polars_frame(store, handed_ove
     connection = duckdb.connect()
     connection.register("cached", store.cache(pl.DataFrame(SOURCE)).to_pyarrow_dataset())
     passed = connection.sql(f"SELECT id FROM cached WHERE {column} {test}").fetchall()
-    assert handed_over == [({"id", column}, len(passed))] and 0 < len(passed) < len(SOURCE)
+    columns = {"id", column} if column == "double" else {"id"}
+    assert handed_over[0][0] <= columns and sum(rows for _, rows in handed_over) == len(passed)
+    assert 0 < len(passed) < len(SOURCE)
 
 
 def test_polars_limits_joins_and_odd_filters_get_the_uncached_answers(table):
-    alternating = functools.reduce(lambda all, n: (all | (pl.col("id") == n)) & (pl.col("id") != n - 1), range(80), pl.col("flag"))
+    alternating = functools.reduce(
+        lambda all, n: (all | (pl.col("id") == n)) & (pl.col("id") != n - 1), range(80), pl.col("flag")
+    )
     for query in [
         lambda frame: frame.head(40).filter(pl.col("small") > 0),
         lambda frame: frame.filter(pl.col("small") > 0).head(40),
@@ -253,7 +263,9 @@ def test_the_dataset_reads_as_pyarrows_own(table):
         lambda dataset: dataset.to_table(columns=["text", "id"]),
         lambda dataset: dataset.to_table(columns={"twice": pc.field("id") * 2}, filter=some),
         lambda dataset: dataset.to_table(columns=["text"], filter=pc.field(0) < 9),
-        lambda dataset: dataset.filter(some).filter(pc.field("flag")).to_table(columns=["id"], filter=pc.field("id") > 9),
+        lambda dataset: (
+            dataset.filter(some).filter(pc.field("flag")).to_table(columns=["id"], filter=pc.field("id") > 9)
+        ),
         lambda dataset: dataset.count_rows(filter=some),
         lambda dataset: dataset.count_rows(),
         lambda dataset: dataset.head(7, columns=["id"]),

@@ -34,7 +34,9 @@ def test_a_source_that_fails_keeps_its_traceback_and_leaves_nothing(store):
     assert traceback.extract_tb(raised.value.__cause__.__traceback__)[-1].name == "a_function_that_fails"
     assert is_empty(store)
     with pytest.raises(offheap.ProducerError, match="too far"):
-        store.cache(duckdb.sql("SELECT CASE WHEN i < 3000000 THEN i ELSE error('too far') END FROM range(4000000) t(i)"))
+        store.cache(
+            duckdb.sql("SELECT CASE WHEN i < 3000000 THEN i ELSE error('too far') END FROM range(4000000) t(i)")
+        )
     assert is_empty(store)
 
 
@@ -48,7 +50,9 @@ def test_a_partition_that_fails_keeps_its_traceback_through_every_reader_and_is_
         assert isinstance(raised.value.__cause__, KeyError)
     # These pass through Arrow's C interface, which carries only text.
     for read in pa.table, lambda _: duckdb.from_arrow(dataset).fetchall():
-        with pytest.raises(Exception, match=r"(?s)partition 1.*a_function_that_fails|a_function_that_fails.*partition 1"):
+        with pytest.raises(
+            Exception, match=r"(?s)partition 1.*a_function_that_fails|a_function_that_fails.*partition 1"
+        ):
             read(table)
     loaders[1] = noise
     assert len(table) == 2
@@ -77,7 +81,8 @@ def test_ctrl_c_interrupts_work_that_would_never_end(tmp_path, work):
         try:
             try:
                 {work}
-            except Exception:
+            finally:
+                # Through a C stream or Polars, the interrupt comes after an exception of theirs.
                 time.sleep(0.1)
         except KeyboardInterrupt:
             print("interrupted", len(store.cache(batch)))
@@ -107,7 +112,7 @@ def test_arrays_outlive_their_table_and_store(tmp_path, level):
             use()
     with pytest.raises(pa.ArrowException, match="closed"):
         reader.read_all()
-    del store, table, reader
+    store = table = reader = use = None
     gc.collect()
     assert arrays.equals(noise(300_000))
 
@@ -216,7 +221,7 @@ def test_the_report_is_text_or_a_page_in_which_names_stay_text(store):
 @pytest.mark.parametrize(
     ("use", "error", "message"),
     [
-        (lambda: offheap.Store("lots"), ValueError, "`memory` is \"lots\""),
+        (lambda: offheap.Store("lots"), ValueError, '`memory` is "lots"'),
         (lambda: offheap.Store(-1), ValueError, "`memory`"),
         (lambda: offheap.Store("1KiB"), ValueError, "budget"),
         (lambda: offheap.Store("1GiB", persistent=True), ValueError, "`disk`"),

@@ -28,7 +28,9 @@ def never(partition):
     raise AssertionError(f"partition {partition} was loaded")
 
 
-@pytest.mark.parametrize(("end", "returncode"), [("pass", 0), ("os.kill(os.getpid(), signal.SIGKILL)", -signal.SIGKILL)])
+@pytest.mark.parametrize(
+    ("end", "returncode"), [("pass", 0), ("os.kill(os.getpid(), signal.SIGKILL)", -signal.SIGKILL)]
+)
 def test_named_tables_are_there_after_the_interpreter_exits_or_is_killed(tmp_path, end, returncode):
     program = f"""
     store.cache(noise(9), name="trips")
@@ -105,8 +107,12 @@ def test_a_folder_has_one_store_at_a_time_and_needs_a_level_with_disk(tmp_path):
 def fixture_table():
     """What `data/tables_1` holds as the table `trips`, and twice as the lazy table `days`."""
     columns = {
-        "at": pa.array([dt.datetime(2024, 3, 1) + dt.timedelta(minutes=n) for n in range(400)], pa.timestamp("s", "UTC")),
-        "zone": pa.DictionaryArray.from_arrays(pa.array([2, None, 0, 2] * 100, pa.int8()), ["c", "b", "a"], ordered=True),
+        "at": pa.array(
+            [dt.datetime(2024, 3, 1) + dt.timedelta(minutes=n) for n in range(400)], pa.timestamp("s", "UTC")
+        ),
+        "zone": pa.DictionaryArray.from_arrays(
+            pa.array([2, None, 0, 2] * 100, pa.int8()), ["c", "b", "a"], ordered=True
+        ),
         "stops": pa.array([["x"], None, [], ["y", "z"]] * 100, pa.list_(pa.dictionary(pa.int32(), pa.string()))),
     }
     return pa.table(columns, metadata={"city": "Lima"})

@@ -133,7 +133,9 @@ def test_dictionaries_that_change_between_batches_come_back(store):
     source = pa.table({"code": pa.chunked_array(chunks)})
     for table in store.cache(source), store.cache_partitions(lambda _: source, 1):
         assert [chunk.dictionary for chunk in pa.table(table)["code"].chunks] == [chunk.dictionary for chunk in chunks]
-        assert pa.table(table.scan(filter=("code", "in", ["1-5", "4-0"])))["code"].to_pylist() == ["1-5"] * 9 + ["4-0"] * 9
+        assert (
+            pa.table(table.scan(filter=("code", "in", ["1-5", "4-0"])))["code"].to_pylist() == ["1-5"] * 9 + ["4-0"] * 9
+        )
 
 
 def test_a_large_dictionary_is_stored_once(store):
@@ -150,6 +152,8 @@ def test_a_large_dictionary_is_stored_once(store):
         (pl.DataFrame({"fine": [1], "thing": pl.Series([object()], dtype=pl.Object)}), "thing"),
         (pl.DataFrame({"fine": [1], "huge": pl.Series([1], dtype=pl.Int128)}), "huge"),
         (pa.table({"fine": [1], "latin": pa.array([b"caf\xe9"]).view(pa.string())}), "latin"),
+        (pa.table({"short": pa.array([b"caf\xe9"], pa.binary_view()).view(pa.string_view())}), "short"),
+        (pa.table({"long": pa.array([b"a" * 20 + b"\xe9"], pa.binary_view()).view(pa.string_view())}), "long"),
         (pa.table([[1]], schema=pa.schema([pa.field("tagged", pa.int8(), metadata={b"k": b"\xff"})])), "tagged"),
     ],
 )

@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_buffer::ArrowNativeType;
-use arrow_data::ArrayData;
+use arrow_data::{ArrayData, ByteView, MAX_INLINE_VIEW_LEN};
 use arrow_schema::{DataType, IntervalUnit, TimeUnit};
 
 use crate::column::filter::Domain;
@@ -151,18 +151,35 @@ fn append_strings(array: &dyn Array, out: &mut Strings) {
         DataType::LargeUtf8 | DataType::LargeBinary => {
             with_offsets(array, &data.buffer::<i64>(0)[..=data.len()], &data.buffers()[1], out);
         }
-        DataType::Utf8View => {
-            let views = array.as_string_view();
-            push_each(array, out, |row| views.value(row).as_bytes());
-        }
-        DataType::BinaryView => {
-            let views = array.as_binary_view();
-            push_each(array, out, |row| views.value(row));
-        }
+        DataType::Utf8View | DataType::BinaryView => append_views(&data, out),
         fixed => {
             let width = super::to_arrow::fixed_width(fixed);
             let bytes = fixed_bytes(&data, width);
             push_each(array, out, |row| &bytes[row * width..][..width]);
         }
     }
+}
+
+/// A view is a length and then either a short string, or a prefix, the number of a buffer and an offset in it.
+fn append_views(data: &ArrayData, out: &mut Strings) {
+    let (views, buffers) = (&data.buffer::<u128>(0)[..data.len()], &data.buffers()[1..]);
+    let len_of = |row: usize| if data.is_null(row) { 0 } else { views[row] as u32 };
+    let (first, mut end) = (out.len(), out.bytes.len() as u32);
+    out.offsets.extend((0..views.len()).map(|row| {
+        end += len_of(row);
+        end
+    }));
+    // Every short string is copied at the greatest length, which needs no call, and the next overwrites the excess.
+    const SHORT: usize = MAX_INLINE_VIEW_LEN as usize;
+    out.bytes.resize(end as usize + SHORT, 0);
+    for (&view, ends) in views.iter().zip(out.offsets[first..].windows(2)) {
+        let (start, len) = (ends[0] as usize, (ends[1] - ends[0]) as usize);
+        if len <= SHORT {
+            out.bytes[start..start + SHORT].copy_from_slice(&view.to_le_bytes()[4..]);
+        } else {
+            let ByteView { buffer_index, offset, .. } = view.into();
+            out.bytes[start..start + len].copy_from_slice(&buffers[buffer_index as usize][offset as usize..][..len]);
+        }
+    }
+    out.bytes.truncate(end as usize);
 }

@@ -81,7 +81,9 @@ def _filter(columns: Columns, node: Node, is_negated: bool) -> Filter:
             return _filter(columns, operand, not is_negated)
         case Call("and" | "and_kleene" | "or" | "or_kleene" as function, operands):
             translated = [_filter(columns, operand, is_negated) for operand in operands]
-            return filters.join(translated, is_or=function.startswith("or") != is_negated)
+            joined = filters.join(translated, is_or=function.startswith("or") != is_negated)
+            # The other two give null if either operand is null.
+            return joined if function.endswith("kleene") else filters.inexact(joined)
         # This is how DuckDB writes IN.
         case Call("if_else", [condition, value, Literal(otherwise)]) if not otherwise.is_valid:
             return filters.join([_filter(columns, condition, False), _filter(columns, value, is_negated)], is_or=False)

@@ -42,28 +42,39 @@ class Test(NamedTuple):
     operator: str
     constants: list[object]
     is_negated: bool = False
+    # If not, it also passes some rows that the engine's filter does not.
+    is_exact: bool = True
 
 
 class Junction(NamedTuple):
     is_or: bool
     operands: "list[Filter]"
     depth: int
+    is_exact: bool
 
 
 Filter: TypeAlias = Test | Junction
 
-EVERY_ROW = Junction(False, [], 0)
+EVERY_ROW = Junction(False, [], 0, False)
 
 
 def join(operands: Iterable[Filter], *, is_or: bool) -> Filter:
     """One that would be too deep passes every row instead. Only an engine's filter, which it applies again, can be."""
     flat: list[Filter] = []
+    is_exact = True
     for operand in operands:
         if is_or and operand == EVERY_ROW:
             return EVERY_ROW
+        is_exact &= operand.is_exact
         flat.extend(operand.operands if isinstance(operand, Junction) and operand.is_or == is_or else [operand])
     depth = max((operand.depth + 1 for operand in flat if isinstance(operand, Junction)), default=0)
-    return flat[0] if len(flat) == 1 else EVERY_ROW if depth > _DEEPEST else Junction(is_or, flat, depth)
+    if len(flat) == 1:
+        return flat[0] if is_exact else inexact(flat[0])
+    return EVERY_ROW if depth > _DEEPEST else Junction(is_or, flat, depth, is_exact)
+
+
+def inexact(filter: Filter) -> Filter:
+    return filter._replace(is_exact=False)
 
 
 class Column(NamedTuple):
@@ -199,7 +210,7 @@ def loose_test(
     ranges = [_around(constant.value, nanoseconds_of_doubt) for constant in known]
     if is_negated or len(ranges) > 16:
         return EVERY_ROW
-    return join((_within(column, operator, ends) for ends in ranges), is_or=True)
+    return inexact(join((_within(column, operator, ends) for ends in ranges), is_or=True))
 
 
 def loose_set_test(
@@ -209,7 +220,7 @@ def loose_set_test(
     test = loose_test(column, "in", constants, is_negated)
     if column is None or not (has_null or is_negated):
         return test
-    return join([test, Test(column.position, "is null", [])], is_or=True)
+    return inexact(join([test, Test(column.position, "is null", [])], is_or=True))
 
 
 def _around(value: object, nanoseconds: int) -> tuple[object, object] | None:

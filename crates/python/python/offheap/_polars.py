@@ -1,5 +1,6 @@
 """A table as a Polars `LazyFrame`. The store leaves out rows that cannot pass, and Polars applies the whole filter."""
 
+import functools
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -17,6 +18,7 @@ _UNITS = {"Milliseconds": "ms", "Microseconds": "us", "Nanoseconds": "ns"}
 
 
 def lazy_frame(rows: Rows) -> pl.LazyFrame:
+    @functools.cache
     def schema() -> pl.Schema:
         return pl.DataFrame(rows.read(rows.columns().positions(None), EVERY_ROW).no_rows()).schema
 
@@ -27,7 +29,6 @@ def lazy_frame(rows: Rows) -> pl.LazyFrame:
         # The limit counts rows before the predicate.
         pushed = EVERY_ROW if predicate is None or limit is not None else pushed_filter(columns, schema(), predicate)
         reader = rows.read(columns.positions(names), pushed)
-        yield pl.DataFrame(reader.no_rows())
         for batches in frames(reader, FRAME_ROWS if limit is None else min(limit, FRAME_ROWS)):
             frame = pl.DataFrame(batches)
             if limit is not None:
@@ -97,20 +98,28 @@ class _Translator:
         match operand:
             case {"Column": name}:
                 pass
-            case {"Cast": {"expr": {"Column": name}, "dtype": {"Literal": "Float64"}}} if (
-                constant is not None and constant.kind == filters.FLOAT
-            ):
-                pass
-            case {"Cast": {"expr": {"Column": name}, "dtype": {"Literal": {"Datetime": ["Microseconds", None]}}}} if (
-                self._schema.get(name) == pl.Date
-            ):
-                pass
+            case {"Cast": {"expr": {"Column": name}, "dtype": {"Literal": target}, "options": "Strict" | "NonStrict"}}:
+                if name not in self._schema or not _keeps_values(self._schema[name], target, constant):
+                    return EVERY_ROW
             case _:
                 return EVERY_ROW
         # Polars compares times of two units in the coarser one.
         has_two_units = unit is not None and unit != getattr(self._schema.get(name), "time_unit", unit)
         doubt = filters.NANOSECONDS["ms"] if has_two_units else 0
         return loose_test(self._columns.get(name), _OPERATORS[op], [constant], is_negated != (op == "NotEq"), doubt)
+
+
+def _keeps_values(dtype: pl.DataType, target: Any, constant: Constant | None) -> bool:
+    """Whether each value that a cast gives compares with the constant as the column's own does."""
+    match target:
+        case "Float64":
+            # A comparison with a float allows for rounding.
+            return dtype.is_numeric() and constant is not None and constant.kind == filters.FLOAT
+        case {"Decimal": [_, int(scale)]}:
+            return dtype.is_integer() or isinstance(dtype, pl.Decimal) and dtype.scale <= scale
+        case {"Datetime": ["Microseconds", None]}:
+            return dtype == pl.Date
+    return False
 
 
 def _constant(node: Any) -> tuple[Constant | None, str | None]:

@@ -1,4 +1,4 @@
-"""A table as a pyarrow `Dataset`. The store leaves out rows that cannot pass, and pyarrow applies the whole filter."""
+"""A table as a pyarrow `Dataset`. pyarrow applies again any filter that the store cannot apply exactly."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
@@ -30,14 +30,14 @@ class Scanner:
     def to_batches(self) -> Iterator[pa.RecordBatch]:
         known = self._rows.columns()
         filter = None if self._filter is None else Expression(self._filter)
-        positions = self._needed(known, filter)
         pushed = EVERY_ROW if filter is None else filter.pushed_filter(known)
-        reader = self._rows.read(positions, pushed, gives_views=False)
-        is_final = filter is None and not isinstance(self._columns, Mapping)
+        rest = None if pushed.is_exact else self._filter
+        reader = self._rows.read(self._needed(known, None if rest is None else filter), pushed, gives_views=False)
+        is_final = rest is None and not isinstance(self._columns, Mapping)
         for batches in frames(reader):
             table = pa.table(batches)
             if not (is_final and table.schema.names == self.projected_schema.names):
-                table = ds.dataset(table).to_table(columns=self._columns, filter=self._filter, use_threads=False)
+                table = ds.dataset(table).to_table(columns=self._columns, filter=rest, use_threads=False)
             yield from table.to_batches(self._batch_size)
 
     def _needed(self, known: Columns, filter: Expression | None) -> list[int]:
@@ -81,7 +81,9 @@ class Dataset(ds.FileSystemDataset):  # type: ignore[misc]
     def __init__(self, rows: Rows, filter: ds.Expression | None = None) -> None:
         self._rows, self._filter = rows, filter
         format, files = ds.IpcFileFormat(), pyarrow.fs.LocalFileSystem()
-        file = format.make_fragment("/dev/null/an offheap table has no files; call to_table() or scanner() first", files)
+        file = format.make_fragment(
+            "/dev/null/an offheap table has no files; call to_table() or scanner() first", files
+        )
         super().__init__([file], _schema(rows), format, files)
 
     def scanner(

@@ -1,7 +1,8 @@
 //! The batches of a user's table, which `_sources.py` hands over as one or more Arrow streams.
 
 use arrow_array::ArrayRef;
-use arrow_schema::SchemaRef;
+use arrow_array::cast::AsArray;
+use arrow_schema::{ArrowError, SchemaRef};
 use pyo3::prelude::*;
 use pyo3::types::PyIterator;
 
@@ -39,4 +40,15 @@ impl Source {
 
 fn next_stream(mut streams: Bound<'_, PyIterator>) -> PyResult<Option<Stream>> {
     streams.next().map(|capsule| Stream::import(capsule?.cast()?)).transpose()
+}
+
+/// Arrow's C interface checks nothing, and a Parquet file may hold strings that are not UTF-8.
+pub(crate) fn validate(array: &ArrayRef) -> Result<(), ArrowError> {
+    // Arrow checks views one by one, which would take a sixth of a fill.
+    let is_ascii = array.as_string_view_opt().is_some_and(|strings| {
+        // A view has its length in the low 4 bytes, and a string of up to 12 bytes in the rest.
+        let inline = strings.views().iter().fold(0, |all, &view| all | if view as u32 <= 12 { view } else { 0 });
+        inline.to_le_bytes().is_ascii() && strings.data_buffers().iter().all(|buffer| buffer.is_ascii())
+    });
+    if is_ascii { Ok(()) } else { array.to_data().validate_full() }
 }

@@ -15,7 +15,7 @@ use crate::base::interrupts::Interrupts;
 use crate::base::jobs::Jobs;
 use crate::columns::cutter::{Batch, Cut, Cutter, cut_dictionary};
 use crate::columns::layout::Layout;
-use crate::columns::source::Source;
+use crate::columns::source::{Source, validate};
 
 use super::partition::{Block, Partition, Segment};
 use super::state::Table;
@@ -118,8 +118,7 @@ fn write(
     for batch in batches {
         interrupts.check()?;
         for (array, field) in batch.arrays.columns().iter().zip(batch.arrays.schema_ref().fields()) {
-            // Arrow's C interface checks nothing, and a Parquet file may hold strings that are not UTF-8.
-            array.to_data().validate_full().map_err(|error| in_column(field.name(), error))?;
+            validate(array).map_err(|error| in_column(field.name(), error))?;
         }
         if let Err(error) = writer.extend(batch.items.iter().cloned()) {
             return refused(error);
