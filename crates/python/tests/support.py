@@ -36,6 +36,12 @@ def in_batches(table, sizes, seed=0):
     return pa.Table.from_batches(batches, table.schema)
 
 
+def resident(name):
+    with open("/proc/self/status") as lines:
+        [line] = [line for line in lines if line.startswith(name)]
+    return int(line.split()[1]) * 1024
+
+
 def damage(folder):
     for file in folder.rglob("*"):
         if file.suffix in (".spill", ".region") and file.stat().st_size:

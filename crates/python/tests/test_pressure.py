@@ -33,11 +33,7 @@ def test_a_table_of_five_budgets_stays_within_one(tmp_path):
         import sys
         import duckdb, polars as pl, pyarrow as pa
         import offheap
-        from support import MIB, figures, noise
-
-        def resident(name):
-            [line] = [line for line in open("/proc/self/status") if line.startswith(name)]
-            return int(line.split()[1]) * 1024
+        from support import MIB, figures, noise, resident
 
         def use(budget, batches):
             with offheap.Store(budget, sys.argv[1], threads=2) as store:
@@ -58,6 +54,23 @@ def test_a_table_of_five_budgets_stays_within_one(tmp_path):
         print(resident("VmHWM") - before)
     """
     assert 100 * MIB < int(run(program, tmp_path)) < 1.25 * 128 * MIB + 16 * MIB
+
+
+def test_the_memory_of_batches_goes_back_to_the_system():
+    program = """
+        import time
+        import pyarrow as pa, offheap
+        from support import MIB, resident
+
+        table = offheap.Store("64MiB").cache(pa.table({"zeros": pa.chunked_array([pa.repeat(0, MIB)] * 40)}))
+        before = resident("VmRSS")
+        batches = pa.table(table)
+        assert resident("VmRSS") > before + 250 * MIB
+        del batches
+        while resident("VmRSS") > before + 50 * MIB:
+            time.sleep(0.1)
+    """
+    run(program)
 
 
 def test_unpersist_and_garbage_give_the_room_back(store):
