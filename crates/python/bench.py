@@ -4,8 +4,10 @@ It needs: pip install ./crates/python duckdb polars pyarrow tpchgen-cli vortex-d
 """
 
 import argparse
+import collections
 import datetime
 import functools
+import itertools
 import json
 import os
 import statistics
@@ -70,20 +72,31 @@ class Results:
             print(f"{name:20}{ours:10.1f}{peer:10.1f}  {unit:4}{ratio:8.2f}  {aim:14}{best}", flush=True)
 
     def race(
-        self, name: str, ours: Callable[[], Any], peers: Setups, rounds: int, is_right: Callable[..., bool]
+        self,
+        name: str,
+        ours: Callable[[], Any],
+        peers: Setups,
+        rounds: int,
+        is_right: Callable[..., bool],
+        runs_a_turn: int = 1,
     ) -> None:
-        """They take turns, for one round whose answers are checked and then for those that count."""
-        times: dict[str, list[float]] = {setup: [] for setup in ["ours", *peers]}
-        for round in range(rounds + 1):
-            for setup, run in {"ours": ours, **peers}.items():
-                started = time.perf_counter()
-                answer = run()
-                times[setup].append(1000 * (time.perf_counter() - started))
-                if round == 0 and not is_right(answer):
-                    sys.exit(f"{name}: {setup} gave a wrong answer")
-                del answer
-        medians = {setup: statistics.median(all[1:]) for setup, all in times.items()}
-        self.add(name, medians.pop("ours"), medians, "ms")
+        """They take turns, for one round whose answers are checked and then for those that count.
+
+        The last run of a turn is the one that counts. If a turn has several, its first gets a row too.
+        """
+        times: dict[tuple[str, int], list[float]] = collections.defaultdict(list)
+        for round, (setup, run), turn in itertools.product(
+            range(rounds + 1), {"ours": ours, **peers}.items(), range(runs_a_turn)
+        ):
+            started = time.perf_counter()
+            answer = run()
+            times[setup, turn].append(1000 * (time.perf_counter() - started))
+            if round == turn == 0 and not is_right(answer):
+                sys.exit(f"{name}: {setup} gave a wrong answer")
+            del answer
+        for turn, row in ({0: f"{name}/first"} | {runs_a_turn - 1: name}).items():
+            medians = {setup: statistics.median(times[setup, turn][1:]) for setup in ["ours", *peers]}
+            self.add(row, medians.pop("ours"), medians, "ms")
 
 
 def equals(expected: pa.Table) -> Callable[[pa.Table], bool]:
@@ -119,7 +132,8 @@ def against_vortex(results: Results, source: pa.Table, store: offheap.Store, fol
             "arrays in memory": lambda: pa.concat_tables(pool.map(from_array, arrays)),
         }
 
-    results.race("read_vortex", lambda: pa.table(table), reads(None, None), 9, equals(source))
+    # Two thirds of a read can go to page faults, unless its allocator still has the pages of the one before.
+    results.race("read_vortex", lambda: pa.table(table), reads(None, None), 7, equals(source), runs_a_turn=3)
     day, discount = vx.column("l_shipdate"), vx.column("l_discount")
     least, most, quantity = (vx.literal(vortex.decimal(precision=15, scale=2), n) for n in (LEAST, MOST, QUANTITY))
     tests = [day >= FIRST_DAY, day < END_DAY, discount >= least, discount <= most, vx.column("l_quantity") < quantity]

@@ -44,13 +44,18 @@ impl Directory {
     pub(super) fn region_path(&self, region: usize) -> PathBuf {
         self.path.join(format!("{region}.{EXTENSION}"))
     }
+
+    /// Files that are open can still be read afterwards.
+    pub(super) fn delete(&self) {
+        if self.process == process_id() {
+            let _ = clear(&self.io, &self.path);
+        }
+    }
 }
 
 impl Drop for Directory {
     fn drop(&mut self) {
-        if self.process == process_id() {
-            let _ = clear(&self.io, &self.path);
-        }
+        self.delete();
     }
 }
 

@@ -162,6 +162,12 @@ impl Regions {
         (0..REGIONS).for_each(|region| drop(self.stop_writes(region)));
     }
 
+    pub(super) fn delete_private_directory(&self) {
+        if let Home::Private(_, directory) = &self.home {
+            directory.lock().unwrap_or_else(PoisonError::into_inner).delete();
+        }
+    }
+
     /// Has later regions created in a new private directory. A persistent folder has no other to move to,
     /// and fails with the `reason` for moving.
     pub(super) fn move_on(&self, reason: &'static str) -> Result<(), IoFailure> {

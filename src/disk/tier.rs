@@ -150,7 +150,9 @@ impl Disk {
     }
 
     /// Makes all that a persistent folder holds survive a power cut, and hands the folder on, even if that fails.
+    /// A private one is deleted now, since a pin that is never dropped would keep it until after the process has ended.
     pub(crate) fn close(&self) -> Result<(), IoFailure> {
+        self.regions.delete_private_directory();
         let Some(index) = &self.index else { return Ok(()) };
         self.regions.shut();
         index.close(|| if self.regions.is_direct() { self.regions.drop_cached_pages() } else { self.regions.sync() })

@@ -40,6 +40,18 @@ fn churn_stays_within_the_quota_and_loses_no_pinned_or_irreplaceable_block() {
 }
 
 #[test]
+fn closing_deletes_a_private_folder_though_a_block_is_still_being_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = BlockManager::builder().memory(4 * MIB).disk(folder.path(), u64::MAX).build().unwrap();
+    let _ = store.put(BlockId::key("numbers"), ON_DISK, Origin::Irreplaceable, 0..100_000_i64).unwrap();
+    let (reader, mut sum) = (store.get::<i64>(&BlockId::key("numbers")).unwrap().unwrap(), 0);
+    store.close().unwrap();
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    reader.for_each(|number| sum += number).unwrap();
+    assert_eq!(sum, (0..100_000).sum::<i64>());
+}
+
+#[test]
 fn a_large_block_can_have_the_room_that_scattered_small_ones_left() {
     let store = Fixture::with(BlockManager::builder().memory(8 * MIB), MIB as u64);
     let put = |id, len| store.blocks(Bytes).put(id, ON_DISK, Origin::Irreplaceable, [noise(1, len)]);

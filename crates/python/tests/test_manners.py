@@ -184,6 +184,8 @@ def test_exiting_in_the_middle_of_scans_is_quiet_and_leaves_no_files(tmp_path):
         import duckdb, pyarrow as pa, offheap
         from support import noise
         store = offheap.Store("8MiB", sys.argv[1])
+        store.put("key", b"abc")
+        held = store.get("key")
         for table in store.cache(noise(2_000_000)), store.cache_partitions(lambda n: noise(50_000, n), 1000):
             dataset, reader = table.to_pyarrow_dataset(), pa.RecordBatchReader.from_stream(table)
             reader.read_next_batch()
