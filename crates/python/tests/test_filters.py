@@ -99,6 +99,7 @@ def pyarrow_leaf(rng, name):
             *(compare(column, value) for compare in COMPARISONS),
             rng.choice(COMPARISONS)(value, column),
             column.isin(listed),
+            column.isin([constant(rng, name)]),
             rng.choice([column.is_null(), column.is_valid(), column.is_null(nan_is_null=True), pc.field("flag")]),
             pc.starts_with(pc.field("text"), rng.choice(WORDS), ignore_case=rng.random() < 0.2),
         ]
@@ -255,6 +256,19 @@ def test_polars_limits_joins_and_odd_filters_get_the_uncached_answers(table):
         for engine in "in-memory", "streaming":
             expected = query(pl.DataFrame(SOURCE).lazy()).collect()
             pl.testing.assert_frame_equal(query(table.to_polars()).collect(engine=engine), expected)
+
+
+@pytest.mark.parametrize(("name", "value"), [("day", NOON), ("price", 0.054)])
+def test_a_set_that_pyarrow_rounds_gets_the_uncached_answer(table, name, value):
+    filter = pc.field(name).isin([value])
+    assert table.to_pyarrow_dataset().count_rows(filter=filter) == ds.dataset(SOURCE).count_rows(filter=filter) > 0
+
+
+def test_nested_columns_can_be_read_through_the_dataset(store):
+    words = pa.DictionaryArray.from_arrays([0, 0], pa.array(["word"], pa.string_view()))
+    source = pa.table({"a": [{"a": 1}], "words": pa.ListViewArray.from_arrays([0], [2], words)})
+    dataset = store.cache(source).to_pyarrow_dataset()
+    assert dataset.to_table(columns=["a.a"]).to_pydict() == {"a": [1]} and dataset.to_table() == source
 
 
 def test_the_dataset_reads_as_pyarrows_own(table):

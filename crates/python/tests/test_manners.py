@@ -195,6 +195,16 @@ def test_exiting_in_the_middle_of_scans_is_quiet_and_leaves_no_files(tmp_path):
     assert run(program, tmp_path) == "" and not list(tmp_path.iterdir())
 
 
+def test_exiting_waits_for_a_load_that_polars_began_after_its_limit():
+    program = """
+        import time
+        import polars as pl, offheap
+        table = offheap.Store("8MiB").cache_partitions(lambda _: time.sleep(0.02) or pl.DataFrame({"a": range(99)}), 300)
+        print(table.to_polars().filter(pl.col("a") > 5).head(1).collect().item())
+    """
+    assert [run(program) for _ in range(3)] == ["6\n"] * 3
+
+
 def test_it_needs_no_other_package():
     program = """
         import importlib.machinery, sys

@@ -1,6 +1,7 @@
 """Named tables and values outlive the interpreter."""
 
 import datetime as dt
+import functools
 import pathlib
 import shutil
 import signal
@@ -102,6 +103,20 @@ def test_a_folder_has_one_store_at_a_time_and_needs_a_level_with_disk(tmp_path):
             reopen(tmp_path)
         with pytest.raises(ValueError, match="needs a level with disk"):
             store.cache(noise(1), name="trips", level="MEMORY_ONLY_SER")
+
+
+def test_no_call_loses_a_table_or_the_folder_unasked(tmp_path):
+    deep = functools.reduce(lambda inner, _: pa.list_(inner), range(62), pa.int8())
+    with reopen(tmp_path) as store:
+        table = store.cache(noise(9), name="trips")
+        with pytest.raises(ValueError, match="unpersist it first"):
+            store.cache_partitions(never, 2, name="trips")
+        with pytest.raises(offheap.SchemaError, match='"deep": it is nested too deeply'):
+            store.cache(pa.table({"deep": pa.nulls(1, deep)}), name="trips")
+    with pytest.raises(offheap.ClosedError):
+        table.unpersist()
+    with reopen(tmp_path) as store:
+        assert pa.table(store.table("trips")).equals(noise(9))
 
 
 def fixture_table():

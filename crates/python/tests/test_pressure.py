@@ -56,6 +56,33 @@ def test_a_table_of_five_budgets_stays_within_one(tmp_path):
     assert 100 * MIB < int(run(program, tmp_path)) < 1.25 * 128 * MIB + 16 * MIB
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        'pl.DataFrame({"doc": ["", "x" * 60_000, "y" * 60_000]})[[0] * 20_000 + [1, 2] * 4096]',
+        "pa.RecordBatchReader.from_batches(with_own_dictionary(0).schema, map(with_own_dictionary, range(60)))",
+    ],
+    ids=["views that share their bytes", "large dictionaries"],
+)
+def test_what_is_larger_than_it_looks_is_not_held_all_at_once(tmp_path, source):
+    program = f"""
+        import sys, time
+        import polars as pl, pyarrow as pa, offheap
+        from support import noise, resident
+
+        def with_own_dictionary(n):
+            return pa.record_batch([pa.DictionaryArray.from_arrays([0], noise(1_000_000, n)["id"].chunk(0))], ["id"])
+
+        source, store = {source}, offheap.Store("32MiB", sys.argv[1], threads=16)
+        before = resident("VmHWM")
+        reader = pa.RecordBatchReader.from_stream(store.cache(source))
+        reader.read_next_batch()
+        time.sleep(0.5)
+        print(resident("VmHWM") - before)
+    """
+    assert int(run(program, tmp_path)) < 200 * MIB
+
+
 def test_the_memory_of_batches_goes_back_to_the_system():
     program = """
         import time

@@ -100,7 +100,9 @@ def test_pandas_categories_and_index_come_back(store):
     sizes = pd.Categorical(["large"] * 70_000 + ["small"] * 70_000, ["small", "unused", "large"], ordered=True)
     index = pd.date_range("2024-03-01", periods=len(sizes), freq="s", tz="Europe/Paris", name="at")
     frame = pd.DataFrame({"size": sizes, "count": pd.array([1, None] * 70_000, "Int32")}, index)
-    pd.testing.assert_frame_equal(pd.DataFrame.from_arrow(store.cache(frame)), frame, check_freq=False)
+    table = store.cache(frame)
+    pd.testing.assert_frame_equal(pd.DataFrame.from_arrow(table), frame, check_freq=False)
+    assert pd.DataFrame.from_arrow(table.scan(filter=("count", ">", 1)))["size"].dtype == sizes.dtype
 
 
 def test_polars_types_come_back(store):
@@ -155,6 +157,8 @@ def test_a_large_dictionary_is_stored_once(store):
         (pa.table({"short": pa.array([b"caf\xe9"], pa.binary_view()).view(pa.string_view())}), "short"),
         (pa.table({"long": pa.array([b"a" * 20 + b"\xe9"], pa.binary_view()).view(pa.string_view())}), "long"),
         (pa.table([[1]], schema=pa.schema([pa.field("tagged", pa.int8(), metadata={b"k": b"\xff"})])), "tagged"),
+        (pa.table({"ids": pa.DictionaryArray.from_arrays([0], pa.array([bytes(16)], pa.uuid()))}), "ids"),
+        (pa.table({"runs": pa.RunEndEncodedArray.from_arrays([1], pa.array([bytes(16)], pa.uuid()))}), "runs"),
     ],
 )
 def test_a_column_that_cannot_come_back_is_named(store, source, column):

@@ -47,9 +47,9 @@ class Expression:
         except (pa.ArrowException, ValueError, RecursionError):
             self.names = self._root = None
 
-    def pushed_filter(self, columns: Columns) -> Filter:
+    def pushed_filter(self, columns: Columns, schema: pa.Schema) -> Filter:
         try:
-            return EVERY_ROW if self._root is None else _filter(columns, self._root, False)
+            return EVERY_ROW if self._root is None else _filter(columns, schema, self._root, False)
         except RecursionError:
             return EVERY_ROW
 
@@ -73,26 +73,32 @@ class Expression:
         raise ValueError(f"an expression has a node of the kind {key!r}")
 
 
-def _filter(columns: Columns, node: Node, is_negated: bool) -> Filter:
+def _filter(columns: Columns, schema: pa.Schema, node: Node, is_negated: bool) -> Filter:
     match node:
         case Field(name, False):
             return loose_test(columns.get(name), "in", [filters.constant_of(True)], is_negated)
         case Call("invert", [operand]):
-            return _filter(columns, operand, not is_negated)
+            return _filter(columns, schema, operand, not is_negated)
         case Call("and" | "and_kleene" | "or" | "or_kleene" as function, operands):
-            translated = [_filter(columns, operand, is_negated) for operand in operands]
+            translated = [_filter(columns, schema, operand, is_negated) for operand in operands]
             joined = filters.join(translated, is_or=function.startswith("or") != is_negated)
             # The other two give null if either operand is null.
             return joined if function.endswith("kleene") else filters.inexact(joined)
         # This is how DuckDB writes IN.
         case Call("if_else", [condition, value, Literal(otherwise)]) if not otherwise.is_valid:
-            return filters.join([_filter(columns, condition, False), _filter(columns, value, is_negated)], is_or=False)
+            return filters.join(
+                [_filter(columns, schema, condition, False), _filter(columns, schema, value, is_negated)], is_or=False
+            )
         case Call("is_valid", [Field(name, False)]):
             return loose_test(columns.get(name), "is null", [], not is_negated)
         case Call("is_null", [Field(name, False)], options) if not (options and options["nan_is_null"].as_py()):
             return loose_test(columns.get(name), "is null", [], is_negated)
-        case Call("is_in", [Field(name, False)], options):
+        case Call("is_in", [Field(name, False)], options) if columns.get(name):
             values = options["value_set"].values
+            # pyarrow casts the values to the column's type, which may round them.
+            may_be_rounded = pa.types.is_temporal, pa.types.is_floating, pa.types.is_decimal, pa.types.is_dictionary
+            if values.type != schema.field(name).type and any(test(values.type) for test in may_be_rounded):
+                return EVERY_ROW
             constants = [_constant(value) for value in values if value.is_valid]
             return loose_set_test(columns.get(name), constants, len(constants) < len(values), is_negated)
         case Call("starts_with", [Field(name, False)], options) if not options["ignore_case"].as_py():

@@ -11,6 +11,7 @@ from polars.io.plugins import register_io_source
 from . import _filters as filters
 from ._filters import EVERY_ROW, Columns, Constant, Filter, loose_set_test, loose_test
 from ._rows import FRAME_ROWS, Rows, frames
+from ._shutdown import ended_at_exit
 
 _OPERATORS = {"Lt": "<", "LtEq": "<=", "Gt": ">", "GtEq": ">=", "Eq": "in", "NotEq": "in"}
 _MIRRORED = {"Lt": "Gt", "LtEq": "GtEq", "Gt": "Lt", "GtEq": "LtEq", "Eq": "Eq", "NotEq": "NotEq"}
@@ -38,7 +39,7 @@ def lazy_frame(rows: Rows) -> pl.LazyFrame:
             if limit == 0:
                 return
 
-    return register_io_source(source, schema=schema)
+    return register_io_source(lambda *request: ended_at_exit(source(*request)), schema=schema)
 
 
 def pushed_filter(columns: Columns, schema: pl.Schema, predicate: pl.Expr) -> Filter:

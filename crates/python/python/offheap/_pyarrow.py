@@ -30,13 +30,13 @@ class Scanner:
     def to_batches(self) -> Iterator[pa.RecordBatch]:
         known = self._rows.columns()
         filter = None if self._filter is None else Expression(self._filter)
-        pushed = EVERY_ROW if filter is None else filter.pushed_filter(known)
+        pushed = EVERY_ROW if filter is None else filter.pushed_filter(known, self.dataset_schema)
         rest = None if pushed.is_exact else self._filter
         reader = self._rows.read(self._needed(known, None if rest is None else filter), pushed, gives_views=False)
         is_final = rest is None and not isinstance(self._columns, Mapping)
         for batches in frames(reader):
             table = pa.table(batches)
-            if not (is_final and table.schema.names == self.projected_schema.names):
+            if not (is_final and table.schema == self.projected_schema):
                 table = ds.dataset(table).to_table(columns=self._columns, filter=rest, use_threads=False)
             yield from table.to_batches(self._batch_size)
 

@@ -72,7 +72,8 @@ class Store:
     ) -> Table:
         """A table of `load(0)` to `load(count - 1)`. Each is called when it is first read, and again if it was dropped.
 
-        If `name` is that of such a table with the same count and level, its stored partitions are used.
+        If `name` is that of such a table with the same count and level, its stored partitions are used. It cannot be
+        that of a table from `cache`.
         """
         if not callable(load):
             raise TypeError(f"`load` is a function of a partition's number, and not {type(load).__name__}")

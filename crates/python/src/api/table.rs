@@ -62,7 +62,6 @@ impl Table {
 
     fn unpersist(&self, py: Python<'_>) -> PyResult<()> {
         let table = self.0.get()?;
-        py.detach(|| table.end("unpersisted"));
-        Ok(())
+        py.detach(|| table.unpersist())
     }
 }

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatchReader;
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
-use arrow_buffer::Buffer;
+use arrow_buffer::{BooleanBuffer, Buffer};
+use arrow_data::ArrayData;
 use arrow_schema::Schema;
 use arrow_schema::ffi::FFI_ArrowSchema;
 use pyo3::buffer::PyBuffer;
@@ -46,6 +47,20 @@ pub(crate) fn borrow_bytes(buffer: PyBuffer<u8>) -> PyResult<Buffer> {
     let (start, len) = (NonNull::new(buffer.buf_ptr().cast()).unwrap_or(NonNull::dangling()), buffer.len_bytes());
     // SAFETY: the exporter keeps `len` bytes at `start` until `buffer` is dropped, and Arrow never writes to them.
     Ok(unsafe { Buffer::from_custom_allocation(start, len, Arc::new(AssertUnwindSafe(buffer))) })
+}
+
+/// The same array, whose buffers a forked child can drop without giving them back to the store.
+pub(crate) fn process_local(data: ArrayData) -> ArrayData {
+    let local = |buffer: &Buffer| {
+        let owner = Arc::new(AssertUnwindSafe(ProcessLocal::new(buffer.clone())));
+        // SAFETY: the owner keeps the buffer's bytes, and Arrow never writes to a custom allocation.
+        unsafe { Buffer::from_custom_allocation(NonNull::from(buffer.as_slice()).cast(), buffer.len(), owner) }
+    };
+    let nulls = data.nulls().map(|nulls| BooleanBuffer::new(local(nulls.buffer()), nulls.offset(), nulls.len()).into());
+    let buffers = data.buffers().iter().map(local).collect();
+    let children = data.child_data().iter().cloned().map(process_local).collect();
+    // SAFETY: every part has the bytes that it had in a valid array.
+    unsafe { data.into_builder().nulls(nulls).buffers(buffers).child_data(children).build_unchecked() }
 }
 
 pub(crate) type Owner = Box<dyn AsRef<[u8]> + Send + Sync>;

@@ -1,12 +1,18 @@
-//! Letting Ctrl-C through while the GIL is released.
+//! Going back to Python while the GIL is released: for Ctrl-C, and for users' code.
 
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use pyo3::{PyResult, Python};
 
+use super::errors::ClosedError;
+
 /// Taking the GIL can cost 5 ms while other Python threads are busy, so it is done no more often than this.
 pub(crate) const PERIOD: Duration = Duration::from_millis(50);
+
+pub(crate) fn attached<T>(work: impl FnOnce(Python<'_>) -> PyResult<T>) -> PyResult<T> {
+    Python::try_attach(work).unwrap_or_else(|| Err(ClosedError::new_err("the interpreter is exiting")))
+}
 
 pub(crate) struct Interrupts {
     thread: Option<ThreadId>,
@@ -28,7 +34,7 @@ impl Interrupts {
         if self.last_check.elapsed() < PERIOD || Some(thread::current().id()) != self.thread {
             return Ok(());
         }
-        let checked = Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()));
+        let checked = attached(|py| py.check_signals());
         self.last_check = Instant::now();
         checked
     }

@@ -52,7 +52,11 @@ impl Stream {
             return Err(PyTypeError::new_err("the source is one column, and not a table; put it in a frame first"));
         }
         for column in c_schema.children() {
-            Field::try_from(column).map_err(|error| in_column(column.name().unwrap_or(""), error))?;
+            let name = column.name().unwrap_or("");
+            Field::try_from(column).map_err(|error| in_column(name, error))?;
+            if would_change(column) {
+                return Err(in_column(name, "dictionaries and runs cannot hold extension types or other dictionaries"));
+            }
         }
         Ok(Self { stream, schema: Arc::new(Schema::try_from(&c_schema).map_err(in_schema)?), c_schema })
     }
@@ -75,6 +79,17 @@ impl Stream {
             false => Ok(Some(columns)),
         }
     }
+}
+
+/// Arrow's Rust types have no place for the metadata or order of the values in a dictionary, and its arrays lose the
+/// metadata of the values in runs.
+fn would_change(schema: &FFI_ArrowSchema) -> bool {
+    let has_metadata = |values: &FFI_ArrowSchema| values.metadata().is_ok_and(|metadata| !metadata.is_empty());
+    schema
+        .dictionary()
+        .is_some_and(|values| has_metadata(values) || values.dictionary().is_some() || would_change(values))
+        || schema.format() == "+r" && schema.children().any(has_metadata)
+        || schema.children().any(would_change)
 }
 
 /// Calls one of the stream's own callbacks.

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_select::concat::concat_batches;
 use offheap::codec::ArrowColumn;
@@ -16,6 +17,8 @@ use super::source::Source;
 
 /// A scan decodes one stored batch at a time, and one of this size stays in the processor's cache.
 pub(crate) const BATCH_ROWS: usize = 8192;
+/// Nothing is known yet of how long the rows are.
+const FIRST_SLICE_ROWS: usize = 64;
 
 /// A batch whose arrays hold their own values and no others, ready to be written.
 pub(crate) struct Batch {
@@ -30,6 +33,8 @@ pub(crate) struct Cut {
     pub(crate) dictionaries: Vec<ArrayRef>,
     pub(crate) rows: usize,
     pub(crate) bytes: usize,
+    /// Of the dictionaries that the cut before it does not have.
+    pub(crate) new_dictionary_bytes: usize,
 }
 
 impl Batch {
@@ -49,6 +54,13 @@ impl Batch {
     }
 }
 
+/// Views may share their bytes, so that a copy of them is far larger than they are.
+fn viewed_bytes(array: &ArrayRef) -> usize {
+    let views = array.as_string_view_opt().map(|strings| strings.views());
+    let views = views.or_else(|| array.as_binary_view_opt().map(|strings| strings.views()));
+    views.map_or(0, |views| views.iter().map(|&view| view as u32 as usize).sum())
+}
+
 /// Slices long batches and joins short ones.
 struct Batcher {
     stored: Stored,
@@ -65,14 +77,19 @@ struct Batcher {
 impl Batcher {
     fn new(stored: &Stored, budget: usize) -> Self {
         let stored = stored.clone();
-        Self { stored, budget, rest: None, slice_rows: BATCH_ROWS, pieces: Vec::new(), rows: 0, fullness: 0.0 }
+        Self { stored, budget, rest: None, slice_rows: FIRST_SLICE_ROWS, pieces: Vec::new(), rows: 0, fullness: 0.0 }
     }
 
     /// The next full batch, or `None` if it needs more input.
     fn next(&mut self) -> PyResult<Option<Batch>> {
         while let Some(rest) = self.rest.clone().filter(|rest| rest.num_rows() > 0) {
             let rows = self.slice_rows.min(BATCH_ROWS - self.rows).min(rest.num_rows());
-            let piece = Batch::new(&self.stored, &rest.slice(0, rows))?;
+            let slice = rest.slice(0, rows);
+            if rows > 1 && slice.columns().iter().map(viewed_bytes).sum::<usize>() > self.budget / 16 {
+                self.slice_rows = rows / 2;
+                continue;
+            }
+            let piece = Batch::new(&self.stored, &slice)?;
             let fullness = piece.fullness(self.budget);
             if fullness > 1.0 && rows > 1 {
                 self.slice_rows = ((rows as f64 / fullness * 0.9) as usize).max(1);
@@ -171,17 +188,17 @@ impl Cutter {
             return Ok(());
         }
         let (keys, mut dictionaries) = self.layout.detach(input)?;
-        let mut has_changed = false;
-        for (new, old) in dictionaries.iter_mut().zip(&self.open.dictionaries) {
-            // Equal dictionaries become one array, which is then written once.
-            if new.to_data().ptr_eq(&old.to_data()) || new == old {
-                *new = Arc::clone(old);
-            } else {
-                has_changed = true;
+        let mut new_bytes = 0;
+        for (number, new) in dictionaries.iter_mut().enumerate() {
+            match self.open.dictionaries.get(number) {
+                // Equal dictionaries become one array, which is then written once.
+                Some(old) if new.to_data().ptr_eq(&old.to_data()) || new == old => *new = Arc::clone(old),
+                _ => new_bytes += new.get_array_memory_size(),
             }
         }
-        if has_changed {
+        if new_bytes > 0 {
             self.flush()?;
+            self.open.new_dictionary_bytes = new_bytes;
         }
         (self.batcher.rest, self.open.dictionaries) = (Some(keys), dictionaries);
         Ok(())

@@ -14,7 +14,7 @@ use pyo3::PyResult;
 
 use crate::base::errors::{in_column, in_schema};
 
-use super::types::{children, map_children, map_columns};
+use super::types::{fields, map_children, map_columns};
 
 pub(crate) struct Layout {
     /// As users see it.
@@ -69,7 +69,7 @@ impl Layout {
                 format!("{:?} is in its place", found.name())
             } else if field.data_type() != found.data_type() {
                 format!("it was {} at first, and is now {}", field.data_type(), found.data_type())
-            } else if field.metadata() != found.metadata() || field.dict_is_ordered() != found.dict_is_ordered() {
+            } else if field.metadata() != found.metadata() || orders(field) != orders(found) {
                 "its metadata or categories are not what they were at first".to_owned()
             } else {
                 continue;
@@ -95,6 +95,21 @@ impl Layout {
     }
 }
 
+/// Whether each dictionary in a field is ordered, which Arrow's own comparison ignores.
+fn orders(field: &Field) -> Vec<Option<bool>> {
+    [field.dict_is_ordered()]
+        .into_iter()
+        .chain(fields(field.data_type()).iter().flat_map(|child| orders(child)))
+        .collect()
+}
+
+/// The types of the dictionaries' values, in the order of [`Layout::dictionaries`].
+pub(crate) fn dictionary_types(schema: &Schema) -> Vec<DataType> {
+    let mut types = Vec::new();
+    schema.fields().iter().for_each(|field| _ = keys_type(field.data_type(), &mut |values| types.push(values.clone())));
+    types
+}
+
 fn keys_type(data_type: &DataType, found: &mut dyn FnMut(&DataType)) -> DataType {
     let DataType::Dictionary(keys, values) = data_type else {
         return map_children(data_type, &mut |child| keys_type(child, found));
@@ -111,8 +126,10 @@ fn detach(data: ArrayData, stored: &DataType, dictionaries: &mut Vec<ArrayRef>) 
             Vec::new()
         }
         _ => {
-            let children = data.child_data().iter().zip(children(stored));
-            children.map(|(child, stored)| detach(child.clone(), &stored, dictionaries)).collect::<Result<_, _>>()?
+            let children = data.child_data().iter().zip(fields(stored));
+            children
+                .map(|(child, field)| detach(child.clone(), field.data_type(), dictionaries))
+                .collect::<Result<_, _>>()?
         }
     };
     data.into_builder().data_type(stored.clone()).child_data(children).build()
@@ -128,8 +145,10 @@ pub(crate) fn attach(
         same if same == data.data_type() => return Ok(data),
         DataType::Dictionary(..) => dictionaries.next().map(|values| values.to_data()).into_iter().collect(),
         _ => {
-            let children = data.child_data().iter().zip(children(given));
-            children.map(|(child, given)| attach(child.clone(), &given, dictionaries)).collect::<Result<_, _>>()?
+            let children = data.child_data().iter().zip(fields(given));
+            children
+                .map(|(child, field)| attach(child.clone(), field.data_type(), dictionaries))
+                .collect::<Result<_, _>>()?
         }
     };
     data.into_builder().data_type(given.clone()).child_data(children).build()

@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyIterator;
 
 use crate::base::errors::in_schema;
+use crate::base::interrupts::attached;
 use crate::base::stream::Stream;
 
 use super::layout::Layout;
@@ -31,7 +32,7 @@ impl Source {
             if let Some(columns) = stream.next()? {
                 return Ok(Some(columns));
             }
-            self.current = Python::attach(|py| next_stream(self.streams.bind(py).clone()))?;
+            self.current = attached(|py| next_stream(self.streams.bind(py).clone()))?;
             self.current.iter().try_for_each(|stream| layout.require(&stream.schema))?;
         }
         Ok(None)

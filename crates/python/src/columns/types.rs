@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, Schema};
 
-/// The type with `map` applied to the types of its fields, in the order of an array's children.
-pub(super) fn map_children(data_type: &DataType, map: &mut dyn FnMut(&DataType) -> DataType) -> DataType {
+/// The type with `field` applied to its fields, in the order of an array's children.
+fn map_fields(data_type: &DataType, mut field: impl FnMut(&FieldRef) -> FieldRef) -> DataType {
     use DataType::*;
-    let mut field = |field: &FieldRef| Arc::new(field.as_ref().clone().with_data_type(map(field.data_type())));
     match data_type {
         List(element) => List(field(element)),
         LargeList(element) => LargeList(field(element)),
@@ -22,13 +21,17 @@ pub(super) fn map_children(data_type: &DataType, map: &mut dyn FnMut(&DataType) 
     }
 }
 
-pub(super) fn children(data_type: &DataType) -> Vec<DataType> {
-    let mut children = Vec::new();
-    map_children(data_type, &mut |child| {
-        children.push(child.clone());
-        child.clone()
+pub(super) fn map_children(data_type: &DataType, map: &mut dyn FnMut(&DataType) -> DataType) -> DataType {
+    map_fields(data_type, |field| Arc::new(field.as_ref().clone().with_data_type(map(field.data_type()))))
+}
+
+pub(super) fn fields(data_type: &DataType) -> Vec<FieldRef> {
+    let mut fields = Vec::new();
+    map_fields(data_type, |field| {
+        fields.push(Arc::clone(field));
+        Arc::clone(field)
     });
-    children
+    fields
 }
 
 pub(crate) fn map_columns(schema: &Schema, mut map: impl FnMut(&DataType) -> DataType) -> Schema {

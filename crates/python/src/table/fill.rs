@@ -10,8 +10,8 @@ use offheap::internals::write_through;
 use offheap::{Error, Origin, Stored};
 use pyo3::prelude::*;
 
-use crate::base::errors::{ProducerError, SchemaError, in_column, raised};
-use crate::base::interrupts::Interrupts;
+use crate::base::errors::{SchemaError, in_column, raised};
+use crate::base::interrupts::{Interrupts, attached};
 use crate::base::jobs::Jobs;
 use crate::columns::cutter::{Batch, Cut, Cutter, cut_dictionary};
 use crate::columns::layout::Layout;
@@ -29,12 +29,11 @@ pub(crate) struct Producer(pub(crate) Py<PyAny>);
 
 impl Producer {
     fn open(&self, partition: usize) -> PyResult<Source> {
-        let opened = Python::try_attach(|py| Source::open(&self.0.bind(py).call_method1("streams", (partition,))?));
-        opened.unwrap_or_else(|| Err(ProducerError::new_err("the interpreter is shutting down")))
+        attached(|py| Source::open(&self.0.bind(py).call_method1("streams", (partition,))?))
     }
 
     fn note_progress(&self, rows: usize) -> PyResult<()> {
-        Python::try_attach(|py| self.0.call_method1(py, "note_progress", (rows,)).map(drop)).unwrap_or(Ok(()))
+        attached(|py| self.0.call_method1(py, "note_progress", (rows,)).map(drop))
     }
 }
 
@@ -145,7 +144,7 @@ fn fill_with(table: &Arc<Table>, producer: &Producer, jobs: &mut Jobs<usize>) ->
     let mut cutter = Cutter::new(source, &layout, budget, (BLOCK_ROWS, (budget / 16).min(LARGEST_BLOCK)));
     let (mut writer, mut partitions) = (BlockWriter::new(table, &layout, 0, None), BTreeMap::new());
     while let Some(cut) = cutter.next(interrupts)? {
-        let (rows, bytes) = (cut.rows, cut.bytes);
+        let (rows, bytes) = (cut.rows, cut.bytes + cut.new_dictionary_bytes);
         while !jobs.has_room_for(bytes) {
             producer.note_progress(jobs.next(interrupts)?.unwrap_or(0))?;
         }
@@ -181,7 +180,8 @@ pub(super) fn load(
     let mut is_kept = Ok(true);
     for cut in &cuts {
         let (segment, job) = writer.job(cut);
-        (partition.rows, partition.bytes) = (partition.rows + cut.rows, partition.bytes + cut.bytes);
+        (partition.rows, partition.bytes) =
+            (partition.rows + cut.rows, partition.bytes + cut.bytes + cut.new_dictionary_bytes);
         partition.segments.push(segment);
         is_kept = is_kept.and_then(|is_kept| Ok(is_kept && job(interrupts)?));
     }

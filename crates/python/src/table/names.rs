@@ -43,8 +43,13 @@ impl Tables {
 
     pub(crate) fn cache_lazily(&self, name: Option<&str>, level: StorageLevel, count: usize) -> PyResult<Arc<Table>> {
         let earlier = name.map(|name| self.get(name)).transpose()?.flatten();
-        if let Some(same) = earlier.filter(|table| table.lazy_count == Some(count) && table.level == level) {
-            return Ok(same);
+        match earlier {
+            Some(same) if same.lazy_count == Some(count) && same.level == level => return Ok(same),
+            // A lazy table holds nothing yet, so it would be no replacement.
+            Some(whole) if whole.lazy_count.is_none() => {
+                return Err(PyValueError::new_err("an irreplaceable table has that name; unpersist it first"));
+            }
+            _ => {}
         }
         let table = self.create(name, level, Some(count))?;
         name.into_iter().for_each(|name| self.publish(name, &table));

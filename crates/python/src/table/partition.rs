@@ -18,7 +18,7 @@ pub(super) struct Segment {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Partition {
     pub(super) rows: usize,
-    /// As Arrow arrays.
+    /// As Arrow arrays, with the dictionaries that the partition before it does not have.
     pub(super) bytes: usize,
     pub(super) segments: Vec<Segment>,
 }

@@ -1,22 +1,25 @@
 //! Some columns of the rows that pass a filter, from one partition.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, make_array, new_empty_array};
 use arrow_cast::cast;
-use arrow_schema::{Schema, SchemaRef};
+use arrow_schema::{DataType, Schema, SchemaRef};
 use arrow_select::concat::{concat, concat_batches};
 use offheap::codec::ArrowColumns;
 use offheap::column::Filter;
 use offheap::internals::{filter_batch, give_as};
-use offheap::{Error, Reader};
+use offheap::{Error, Placement, Reader};
 use parking_lot::Mutex;
 use pyo3::{PyErr, PyResult};
 
 use crate::base::errors::{StorageError, in_column, in_schema, raised};
+use crate::base::ffi::process_local;
 use crate::columns::cutter::{BATCH_ROWS, Cut};
 use crate::columns::filter::Condition;
-use crate::columns::layout::{Layout, attach};
+use crate::columns::layout::{Layout, attach, dictionary_types};
 use crate::columns::types::{map_columns, without_views};
 
 use super::partition::{Block, Partition, Segment};
@@ -31,11 +34,13 @@ pub(crate) struct Query {
     keys_schema: SchemaRef,
     columns: Vec<usize>,
     condition: Condition,
-    gives_views: bool,
-    /// For each of the layout's dictionaries, whether a column that is given or tested has it.
+    /// For each of the layout's dictionaries, the type that its values are given as.
+    dictionary_types: Vec<DataType>,
+    /// For each of those, whether a column that is given or tested has it.
     needs_dictionary: Vec<bool>,
     /// The dictionaries that were read last from an irreplaceable table. The next partition is likely to have them too.
     latest: Mutex<Option<(Vec<Block>, Arc<Bound>)>>,
+    has_given_categories: AtomicBool,
 }
 
 /// Dictionaries, and the filter for keys that stand for them. Those that are not needed are empty.
@@ -84,13 +89,23 @@ impl Query {
         condition.add_columns(&mut needed);
         let mut needs_dictionary = vec![false; layout.dictionaries.len()];
         needed.iter().for_each(|&column| needs_dictionary[layout.dictionaries_of[column].clone()].fill(true));
-        let given = |whole: &Schema| {
-            let schema = whole.project(&columns).map_err(in_schema)?;
-            PyResult::Ok(Arc::new(if gives_views { schema } else { map_columns(&schema, without_views) }))
-        };
-        let (schema, keys_schema) = (given(&layout.schema)?, given(&layout.rows.schema)?);
+        let given = |whole: &Schema| if gives_views { whole.clone() } else { map_columns(whole, without_views) };
+        let selected = |whole: &Schema| given(whole).project(&columns).map(Arc::new).map_err(in_schema);
+        let (schema, keys_schema) = (selected(&layout.schema)?, selected(&layout.rows.schema)?);
+        let dictionary_types = dictionary_types(&given(&layout.schema));
         let (table, layout, latest) = (Arc::clone(table), Arc::clone(layout), Mutex::default());
-        Ok(Self { table, schema, layout, keys_schema, columns, condition, gives_views, needs_dictionary, latest })
+        Ok(Self {
+            table,
+            schema,
+            layout,
+            keys_schema,
+            columns,
+            condition,
+            dictionary_types,
+            needs_dictionary,
+            latest,
+            has_given_categories: false.into(),
+        })
     }
 
     pub(super) fn read(&self, index: usize) -> PyResult<Read> {
@@ -130,9 +145,15 @@ impl Query {
 
     fn read_segment(&self, segment: &Segment, out: &mut Vec<RecordBatch>) -> Result<(), Failure> {
         let bound = self.bind_stored(&segment.dictionaries)?;
-        let mut scan = self.open(segment.block, &self.layout.rows.codec)?.scan(self.columns.clone(), &bound.filter)?;
+        let reader = self.open(segment.block, &self.layout.rows.codec)?;
+        let is_in_place = reader.placement() == Some(Placement::OffHeap);
+        let mut scan = reader.scan(self.columns.clone(), &bound.filter)?;
         give_as(&mut scan, Arc::clone(&self.keys_schema));
-        let passed = std::iter::from_fn(|| scan.next_arrow().transpose()).collect::<Result<_, _>>()?;
+        let mut passed = Vec::new();
+        while let Some(batch) = scan.next_arrow()? {
+            let local = |index| Ok(make_array(process_local(batch.column(index).to_data())));
+            passed.push(if is_in_place { rebuild(&batch, &self.keys_schema, local)? } else { batch });
+        }
         Ok(self.finish(passed, &bound, out)?)
     }
 
@@ -174,16 +195,20 @@ impl Query {
             if !self.needs_dictionary[number] {
                 return Ok(new_empty_array(field.data_type()));
             }
-            let given = if self.gives_views { field.data_type().clone() } else { without_views(field.data_type()) };
-            Ok(cast(&get(number)?, &given).map_err(|error| in_column(field.name(), error))?)
+            Ok(cast(&get(number)?, &self.dictionary_types[number]).map_err(|error| in_column(field.name(), error))?)
         });
         let dictionaries = dictionaries.collect::<Result<Vec<_>, E>>()?;
         Ok(Bound { filter: self.condition.bind(&self.layout, &dictionaries)?, dictionaries })
     }
 
     /// Joins the short batches that a filter leaves, since engines pay for each, and puts the dictionaries back.
-    fn finish(&self, passed: Vec<RecordBatch>, bound: &Bound, out: &mut Vec<RecordBatch>) -> PyResult<()> {
-        let mut passed = passed.into_iter().filter(|batch| batch.num_rows() > 0).peekable();
+    fn finish(&self, mut passed: Vec<RecordBatch>, bound: &Bound, out: &mut Vec<RecordBatch>) -> PyResult<()> {
+        passed.retain(|batch| batch.num_rows() > 0);
+        // A stream's schema does not have the categories, so a result with no rows needs a batch to carry them.
+        if passed.is_empty() && self.schema != self.keys_schema && !self.has_given_categories.swap(true, Relaxed) {
+            passed.push(RecordBatch::new_empty(Arc::clone(&self.keys_schema)));
+        }
+        let mut passed = passed.into_iter().peekable();
         while let Some(first) = passed.next() {
             let (mut rows, mut short) = (first.num_rows(), vec![first]);
             let mut bytes = short[0].get_array_memory_size();

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::StreamWriter;
-use arrow_schema::{Schema, SchemaRef};
+use arrow_schema::{ArrowError, Schema, SchemaRef};
 use offheap::codec::Bytes;
 use offheap::{BlockId, BlockManager, BoxError, DatasetId, Error, Origin, StorageLevel};
 use pyo3::PyResult;
 use serde::{Deserialize, Serialize};
 
-use crate::base::errors::{StorageError, in_schema, raised};
+use crate::base::errors::{StorageError, in_column, in_schema, raised};
 
 use super::partition::Partition;
 
@@ -43,10 +43,20 @@ pub(super) fn id(table: &Identity, partition: usize) -> BlockId {
     dataset().key(format!("{}.{partition}", table.number))
 }
 
+fn schema_bytes(schema: &Schema) -> Result<Vec<u8>, ArrowError> {
+    StreamWriter::try_new(Vec::new(), schema)?.into_inner()
+}
+
 impl Record {
     pub(super) fn write(&self, manager: &BlockManager, schema: &Schema) -> PyResult<()> {
         let id = id(&self.identity, self.partitions.keys().next().copied().unwrap_or(0));
-        let schema = StreamWriter::try_new(Vec::new(), schema).and_then(StreamWriter::into_inner).map_err(in_schema)?;
+        // Arrow writes some schemas that it will not read, and one such record would stop the folder from opening.
+        for field in schema.fields() {
+            let written = schema_bytes(&Schema::new([Arc::clone(field)]));
+            let read = written.and_then(|bytes| StreamReader::try_new(&bytes[..], None).map(drop));
+            read.map_err(|_| in_column(field.name(), "it is nested too deeply for a persistent folder"))?;
+        }
+        let schema = schema_bytes(schema).map_err(in_schema)?;
         let json = serde_json::to_vec(self).expect("its keys are numbers or strings");
         let header = [VERSION, json.len() as u32].map(u32::to_le_bytes).concat();
         let bytes = [header, json, schema].concat();

@@ -143,8 +143,17 @@ impl Table {
         stored.for_each(|id| _ = manager.remove(&id));
     }
 
+    /// A table of a closed store is gone already, unless it is in a persistent folder.
+    pub(crate) fn unpersist(&self) -> PyResult<()> {
+        if self.identity.is_some() {
+            self.engine.manager()?;
+        }
+        self.end("unpersisted");
+        Ok(())
+    }
+
     /// Removes all that it has stored. Later reads say that it was `why`.
-    pub(crate) fn end(&self, why: &'static str) {
+    pub(super) fn end(&self, why: &'static str) {
         let recorded: Vec<usize> = {
             let mut state = self.state.lock();
             state.end.get_or_insert(why);
