@@ -7,11 +7,12 @@ source crates/spark/common.sh
 use_spark
 build_checks
 
-folder=$(mktemp -d)
-trap 'rm -rf "$folder"' EXIT
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
 
 check() {
-    local master=$1 serializer=$2 compression=$3 seed=$4 encrypts=${5:-false}
+    local master=$1 serializer=$2 compression=$3 seed=$4 encrypts=${5:-false} folder
+    folder=$(mktemp -d -p "$scratch")
     echo "== $master, $serializer, compression $compression, encryption $encrypts"
     submit --master "$master" --driver-java-options "$quick" --conf spark.executor.extraJavaOptions="$quick" \
         --conf spark.sql.cache.serializer=offheap.spark.OffheapSerializer \

@@ -199,7 +199,8 @@ def test_exiting_waits_for_a_load_that_polars_began_after_its_limit():
     program = """
         import time
         import polars as pl, offheap
-        table = offheap.Store("8MiB").cache_partitions(lambda _: time.sleep(0.02) or pl.DataFrame({"a": range(99)}), 300)
+        store = offheap.Store("8MiB")
+        table = store.cache_partitions(lambda _: time.sleep(0.02) or pl.DataFrame({"a": range(99)}), 300)
         print(table.to_polars().filter(pl.col("a") > 5).head(1).collect().item())
     """
     assert [run(program) for _ in range(3)] == ["6\n"] * 3

@@ -101,7 +101,7 @@ final class ScanChecks {
     StructType schema = RandomData.struct(RandomData.LEAVES.stream().filter(Kind::isFlat)
         .filter(type -> !type.typeName().matches("(timestamp|interval).*")).toList());
     String path = rig.folder.resolve("flat.parquet").toString();
-    rig.random(schema, 6000, 1).write().mode("overwrite").parquet(path);
+    rig.random(schema, 6000, 1).write().parquet(path);
     Dataset<Row> table = rig.spark.read().parquet(path);
     Dataset<Row> outer = table.select("c8", "c0", "c9", "c7", "c1", "c2", "c3", "c4", "c5", "c6", "c11", "c10");
     var expected = rows(table);
