@@ -283,7 +283,7 @@ def test_the_dataset_reads_as_pyarrows_own(table):
         lambda dataset: dataset.count_rows(filter=some),
         lambda dataset: dataset.count_rows(),
         lambda dataset: dataset.head(7, columns=["id"]),
-        lambda dataset: dataset.take([3, 1], columns=["id"]),
+        lambda dataset: dataset.take([3, 1499, 1, 3], columns=["id"]),
         lambda dataset: max(map(len, dataset.to_batches(batch_size=100))),
     ]:
         assert read(ours) == read(theirs)

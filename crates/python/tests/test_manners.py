@@ -65,6 +65,7 @@ def test_a_partition_that_fails_keeps_its_traceback_through_every_reader_and_is_
         "store.cache(pa.RecordBatchReader.from_batches(batch.schema, itertools.repeat(batch)))",
         "len(store.cache_partitions(lambda _: batch, 10**9))",
         "pa.table(store.cache_partitions(lambda _: batch, 10**9).scan(filter=('id', '<', 0)))",
+        "duckdb.from_arrow(store.cache_partitions(lambda _: batch, 10**9).to_pyarrow_dataset()).sum('id').fetchall()",
         "store.cache_partitions(lambda _: batch, 10**9).to_polars().filter(pl.col('id') < 0).collect()",
     ],
 )
@@ -73,17 +74,19 @@ def test_ctrl_c_interrupts_work_that_would_never_end(tmp_path, work):
         import itertools, os, signal, sys, threading, time
         # A test that runs in the background inherits an order to ignore the signal.
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        import polars as pl, pyarrow as pa, offheap
+        import duckdb, polars as pl, pyarrow as pa, offheap
+        # With more threads, DuckDB may run the scan on one that gets no signals.
+        duckdb.execute("SET threads = 1")
         store, batch = offheap.Store("64MiB", sys.argv[1]), pa.record_batch({{"id": [0] * 50_000}})
         # Reading it runs no Python code, so the timer's thread can only run if the GIL is released.
         endless = pa.Table.from_batches([pa.record_batch([pa.repeat(0, 10**7)], ["id"])] * 10**5)
-        threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+        threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
         try:
             try:
                 {work}
             finally:
                 # Through a C stream or Polars, the interrupt comes after an exception of theirs.
-                time.sleep(0.1)
+                time.sleep(2)
         except KeyboardInterrupt:
             print("interrupted", len(store.cache(batch)))
     """

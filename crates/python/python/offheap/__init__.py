@@ -3,6 +3,8 @@
 A `Store` keeps tables packed by column under one memory budget, and spills or recomputes what does not fit.
 """
 
+import importlib.metadata
+
 from ._errors import ClosedError, Error, NoRoomError, ProducerError, SchemaError, StorageError
 from ._native import Schema
 from ._report import Report
@@ -22,6 +24,7 @@ __all__ = [
     "Store",
     "Table",
 ]
+__version__ = importlib.metadata.version(__name__)
 
 # Tracebacks and `help` then show the names that users import.
 for _name in set(__all__) - {"Schema"}:

@@ -118,6 +118,9 @@ def constant_of(value: Any) -> Constant | None:
             return Constant(STRING, value.encode(errors="surrogatepass"))
         case bytes():
             return Constant(BYTES, value)
+        # pandas' NaT is a datetime that is not equal to itself.
+        case datetime.datetime() if value != value:
+            return None
         case datetime.datetime():
             zone = None if value.utcoffset() is None else datetime.UTC
             return _time(ZONED if zone else NAIVE, value - datetime.datetime(1970, 1, 1, tzinfo=zone))
@@ -149,10 +152,8 @@ def _is_numpy(value: Any, kind: str) -> bool:
     return getattr(getattr(value, "dtype", None), "kind", None) == kind and value.shape == ()
 
 
-def _time(kind: str, length: datetime.timedelta) -> Constant | None:
-    # pandas' NaT is a datetime that is not equal to itself, and its other times have nanoseconds.
-    if length != length:
-        return None
+def _time(kind: str, length: datetime.timedelta) -> Constant:
+    # pandas' times have nanoseconds too.
     microseconds = (length.days * 86_400 + length.seconds) * 10**6 + length.microseconds
     return Constant(kind, Time(microseconds * 1000 + getattr(length, "nanoseconds", 0)))
 
@@ -184,7 +185,7 @@ def _exact_test(columns: Columns, name: str, operator: str, value: Any) -> Filte
     for item in value if operator in ("in", "not in") else [value]:
         constant = constant_of(item)
         if constant is None or not column.compares_with(constant):
-            hint = f"it takes: {column.kind}" if item is not None and column.kind != OTHER else "use 'is', None"
+            hint = f"give it a Python {column.kind}" if item is not None and column.kind != OTHER else "use 'is', None"
             raise SchemaError(f"column {name!r} cannot be compared with {item!r}; {hint}")
         constants.append(constant.value)
     return Test(column.position, operator if operator[0] in "<>" else "in", constants, operator in ("!=", "not in"))

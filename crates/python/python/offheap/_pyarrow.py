@@ -1,5 +1,8 @@
 """A table as a pyarrow `Dataset`. pyarrow applies again any filter that the store cannot apply exactly."""
 
+import _thread
+import bisect
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -52,7 +55,15 @@ class Scanner:
         return known.positions(dict.fromkeys(names) if is_known else None)
 
     def to_reader(self) -> pa.RecordBatchReader:
-        return pa.RecordBatchReader.from_batches(self.projected_schema, self.to_batches())
+        def batches() -> Iterator[pa.RecordBatch]:
+            try:
+                yield from self.to_batches()
+            except KeyboardInterrupt:
+                # DuckDB turns it into an error of its own. Raised again at once, it would be lost in the same way.
+                threading.Timer(0.05, _thread.interrupt_main).start()
+                raise
+
+        return pa.RecordBatchReader.from_batches(self.projected_schema, batches())
 
     def to_table(self) -> pa.Table:
         return pa.Table.from_batches(self.to_batches(), self.projected_schema)
@@ -68,7 +79,16 @@ class Scanner:
         return pa.Table.from_batches(batches, self.projected_schema)
 
     def take(self, indices: Any) -> pa.Table:
-        return self.to_table().take(indices)
+        indices = pa.array(indices, pa.uint64()).to_pylist()
+        wanted, batches, start, rest = sorted(set(indices)), [], 0, self.to_batches()
+        while wanted and start <= wanted[-1]:
+            if (batch := next(rest, None)) is None:
+                raise IndexError(f"there are {start} rows, and so no row {wanted[-1]}")
+            within = wanted[bisect.bisect_left(wanted, start) : bisect.bisect_left(wanted, start + len(batch))]
+            batches.append(batch.take(pa.array([index - start for index in within], pa.uint64())))
+            start += len(batch)
+        order = pa.array([bisect.bisect_left(wanted, index) for index in indices], pa.uint64())
+        return pa.Table.from_batches(batches, self.projected_schema).take(order)
 
 
 class Dataset(ds.FileSystemDataset):  # type: ignore[misc]

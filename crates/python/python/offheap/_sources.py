@@ -1,5 +1,6 @@
 """Users' tables and functions, as the Arrow streams that the native module reads."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -8,6 +9,14 @@ from typing import Any, Protocol, TypeAlias
 from ._errors import ProducerError, SchemaError
 
 Progress: TypeAlias = bool | Callable[[int], object]
+
+# For what is nearly a source, by a method that it has.
+_HINTS = {
+    "collect_batches": "pass its `collect_batches()`",
+    "to_reader": "pass its `to_reader()`",
+    "scanner": "pass its `scanner().to_reader()`",
+    "iter_batches": "pass `pyarrow.RecordBatchReader.from_batches(file.schema_arrow, file.iter_batches())`",
+}
 
 
 class ArrowStream(Protocol):
@@ -51,7 +60,9 @@ class Producer:
 
 def _check(source: Any, what: str) -> None:
     if not hasattr(source, "__arrow_c_stream__"):
-        hint = "; pass its `collect_batches()`" if hasattr(source, "collect_batches") else ""
+        hint = next((f"; {hint}" for method, hint in _HINTS.items() if hasattr(source, method)), "")
+        if isinstance(source, (str, os.PathLike)):
+            hint = "; read the file first, as with `polars.scan_parquet(path).collect_batches()`"
         raise TypeError(f"{what} is a {type(source).__name__}, which has no `__arrow_c_stream__`{hint}")
     polars = sys.modules.get("polars")
     if polars is not None and isinstance(source, polars.DataFrame):

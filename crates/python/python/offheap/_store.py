@@ -96,7 +96,8 @@ class Store:
         return self._store.names()
 
     def put(self, key: str, value: Any, *, irreplaceable: bool = False) -> bool:
-        """Stores a copy of a byte string or NumPy array, and says whether it was kept. Any earlier value is gone.
+        """Stores a copy of a byte string or NumPy array, and says whether it was kept. Any earlier value is gone,
+        even if this one is not kept.
 
         A value may be dropped later to make room, unless it is `irreplaceable`: then it is kept or this raises.
         """

@@ -15,15 +15,16 @@ import_exception!(offheap._errors, StorageError);
 pub(crate) fn raised(error: Error) -> PyErr {
     let message = error.to_string();
     match error {
-        Error::Level { level, .. } if level.replication() == 1 => {
-            PyValueError::new_err(format!("level {level} needs a store that has a `disk`"))
-        }
+        Error::Level { level, .. } if level.replication() == 1 => PyValueError::new_err(format!(
+            "level {level} needs a store that has a `disk`; MEMORY_ONLY_SER and OFF_HEAP_ONLY do not"
+        )),
         Error::Setting { .. } | Error::Level { .. } => PyValueError::new_err(message),
         Error::OutOfMemory { .. } => {
             NoRoomError::new_err(format!("{message}; raise `memory`, unpersist a table, or use a level with disk"))
         }
         Error::DiskQuota { .. } => NoRoomError::new_err(format!("{message}; raise `disk_quota`, or unpersist a table")),
         Error::ItemTooLarge { .. } => NoRoomError::new_err(format!("{message}; raise `memory`")),
+        Error::FolderInUse { .. } => StorageError::new_err(format!("{message}; if it is in this process, close it")),
         Error::Row(_) => SchemaError::new_err(message),
         Error::Closed | Error::Superseded { .. } => ClosedError::new_err(message),
         _ => StorageError::new_err(message),

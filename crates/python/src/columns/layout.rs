@@ -16,6 +16,8 @@ use crate::base::errors::{in_column, in_schema};
 
 use super::types::{fields, map_children, map_columns};
 
+const ADVICE: &str = "cast every partition to one schema, and with pandas call `reset_index()`";
+
 pub(crate) struct Layout {
     /// As users see it.
     pub(crate) schema: SchemaRef,
@@ -74,11 +76,11 @@ impl Layout {
             } else {
                 continue;
             };
-            return Err(in_column(field.name(), difference));
+            return Err(in_column(field.name(), format!("{difference}; {ADVICE}")));
         }
         match (ours.get(theirs.len()), theirs.get(ours.len())) {
-            (Some(missing), _) => Err(in_column(missing.name(), "it is missing")),
-            (_, Some(extra)) => Err(in_column(extra.name(), "it was not there at first")),
+            (Some(missing), _) => Err(in_column(missing.name(), format!("it is missing; {ADVICE}"))),
+            (_, Some(extra)) => Err(in_column(extra.name(), format!("it was not there at first; {ADVICE}"))),
             _ => Ok(()),
         }
     }
