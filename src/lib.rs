@@ -28,6 +28,7 @@
 //! | `store` (default) | everything but [`row`] and [`arena`] |
 //! | `arrow` | Arrow record batches: in blocks as they are, or converted to rows and back |
 //! | `bytes` | pinned byte strings as `bytes::Bytes` |
+//! | `chrono`, `jiff`, `uuid`, `rust_decimal` | those crates' types as fields of a [`Record`](trait@Record) |
 //! | `object-store` | checkpoints in S3 and other object stores |
 //! | `metrics` | counters for the `metrics` facade |
 //! | `tracing` | events for `tracing` |
@@ -81,7 +82,9 @@ pub mod __derive {
     pub use crate::row::encode::Sink;
     pub use crate::row::layout::{Place, Slot};
     pub use crate::row::typed::{
-        Element, NotNull, RawView, RecordDatum, depth_around, holds_struct, schema_of, struct_len, write_struct,
+        Bigint, Constant, Element, Migration, NotNull, Planner, RawView, RecordDatum, Variant, VariantDatum,
+        depth_around, encoded, holds_struct, holds_variant, migration_of_struct, plan_field, schema_of, struct_len,
+        write_struct,
     };
 }
 
@@ -92,6 +95,8 @@ mod manual {
     mod readme {}
     #[doc = include_str!("../docs/embedding.md")]
     mod embedding {}
+    #[doc = include_str!("../docs/records.md")]
+    mod records {}
     #[doc = include_str!("../docs/disk.md")]
     mod disk {}
     #[doc = include_str!("../docs/scans.md")]

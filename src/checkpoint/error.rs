@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use crate::row::Schema;
+use crate::row::typed::describe_changes;
 
 /// Why a checkpoint could not be written, read or deleted.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -24,8 +25,11 @@ pub enum CheckpointError {
     /// No checkpoint has been committed under this name.
     #[error("there is no checkpoint at {location}")]
     NotFound { location: String },
-    /// The checkpoint has other columns than the type that it was opened as.
-    #[error("the checkpoint at {location} holds ({stored}), and cannot be read as ({requested})")]
+    /// The checkpoint has other columns than the type that it was opened as, and they cannot be converted.
+    #[error(
+        "the checkpoint at {location} holds ({stored}), and cannot be read as ({requested}): {}",
+        describe_changes(stored, requested)
+    )]
     WrongSchema { location: String, stored: Schema, requested: Schema },
     /// A file is missing or changed, or is of a later format.
     #[error("checkpoint file {location} is unreadable: {reason}")]

@@ -5,6 +5,7 @@ use std::fmt;
 
 use crate::row::sealed::Sealed;
 use crate::row::table::{ChunkBuilder, Shape, SpaceNeeded};
+use crate::row::typed::{Migration, describe_changes};
 use crate::row::{Layout, RowError, Schema};
 
 use super::objects::Object;
@@ -46,6 +47,12 @@ pub trait Codec: Sealed + Clone + Send + Sync + 'static {
     #[inline]
     fn version(&self) -> Option<u64> {
         Some(0)
+    }
+
+    /// How to read rows of another schema, if that is an earlier version of this codec's type.
+    #[doc(hidden)]
+    fn migration(&self, _stored: &Schema) -> Option<Migration> {
+        None
     }
 
     /// Checks outside bytes, which are 16-byte aligned, so that they can be read as if this codec
@@ -135,6 +142,14 @@ impl Contents {
             Self::Bytes => (2, String::new()),
             Self::Rkyv(fingerprint) => (3, fingerprint.clone()),
             Self::Arrow(schema) => (4, schema.clone()),
+        }
+    }
+
+    /// Its name in an error, with the fields in which it differs from what is `stored`.
+    pub(crate) fn name_beside(&self, stored: &Self) -> String {
+        match (stored, self) {
+            (Self::Rows(stored), Self::Rows(schema)) => format!("{self}: {}", describe_changes(stored, schema)),
+            _ => self.to_string(),
         }
     }
 

@@ -110,6 +110,10 @@ impl<'a> Kind<'a> {
         self.restored.is_some()
     }
 
+    pub(crate) fn restored_contents(&self) -> Option<&Contents> {
+        self.restored.as_ref().map(|restored| &restored.contents)
+    }
+
     /// Whether an earlier process wrote it, with items that `codec` can read once it has validated them.
     pub(crate) fn has_contents_of(&self, codec: &impl Codec) -> bool {
         let contents = || Kind::of(codec, self.layout).lasting_contents();
@@ -131,8 +135,8 @@ impl<'a> Kind<'a> {
 
     /// How to name it in an error, beside a kind that it does not match.
     pub(crate) fn name_beside(&self, other: &Kind<'_>) -> String {
-        match self.lasting_contents().filter(|_| other.is_restored()) {
-            Some(contents) => format!("{self}, which is {contents}"),
+        match self.lasting_contents().zip(other.restored_contents()) {
+            Some((contents, stored)) => format!("{self}, which is {}", contents.name_beside(stored)),
             None => self.to_string(),
         }
     }

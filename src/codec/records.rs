@@ -76,6 +76,10 @@ impl<T: Record> Codec for Records<T> {
         Contents::Rows(T::schema())
     }
 
+    fn migration(&self, stored: &crate::row::Schema) -> Option<typed::Migration> {
+        T::migration_of_columns(stored)
+    }
+
     fn validate(&self, chunk: &mut [u8]) -> Result<Layout, String> {
         let schema = T::schema();
         let checked = Chunk::validate(chunk, &schema).and_then(|chunk| chunk.records::<T>().map(|_| chunk.layout()));
@@ -122,7 +126,8 @@ impl<T: Record> Encode<Records<T>> for T {
 
     #[inline]
     fn into_object(self) -> T {
-        self
+        // What a skipped field holds could not be charged to the budget, and is not there at the other levels.
+        if T::SKIPS { T::from_view(self.view()) } else { self }
     }
 }
 

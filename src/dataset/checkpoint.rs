@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read};
 use std::sync::Arc;
 
 use crate::checkpoint::{Checkpoint, CheckpointError, Generation, PartitionSize};
-use crate::codec::{Codec, Records, Rows};
+use crate::codec::{Codec, Contents, Records, Rows};
 use crate::store::Importer;
 use crate::{BlockId, BlockManager, Blocks, Error, Pinned, Record};
 
@@ -12,6 +12,8 @@ use super::Dataset;
 use super::batch::Batch;
 use super::cursor::Cursor;
 use super::node::Step;
+
+const OTHER_COLUMNS: &str = "it has other columns than the manifest says";
 
 impl<T: Record> Dataset<T> {
     /// Writes the dataset to the store's [checkpoint target](crate::Builder::checkpoints) now, and
@@ -49,10 +51,11 @@ impl<T: Record> Dataset<T> {
     /// is checksummed and validated as it is read, and damage is [`CheckpointError::Damaged`].
     ///
     /// # Errors
-    /// The store has no target, there is no such checkpoint, or its columns are not those of `T`.
+    /// The store has no target, there is no such checkpoint, or its columns are not those of `T` or of an
+    /// [earlier version](macro@crate::Record) of it.
     pub fn from_checkpoint(store: &BlockManager, name: &str) -> Result<Self, Error> {
         let checkpoint = store.checkpoints()?.open(name)?;
-        if *checkpoint.schema() != T::schema() {
+        if *checkpoint.schema() != T::schema() && T::migration_of_columns(checkpoint.schema()).is_none() {
             let (location, stored) = (store.checkpoints()?.locate(name), checkpoint.schema().clone());
             return Err(CheckpointError::WrongSchema { location, stored, requested: T::schema() }.into());
         }
@@ -112,6 +115,9 @@ impl<C: Codec> PartReader<C> {
         };
         let importer = blocks.importer(id, generation.open_part(partition)?, generation.seed(partition));
         let importer = importer.map_err(|error| to_checkpoint_error(&generation, partition, error))?;
+        if importer.stored != Contents::Rows(checkpoint.schema().clone()) {
+            return Err(generation.damage(partition, OTHER_COLUMNS).into());
+        }
         Ok(Self { importer, generation, partition, rows_left: size.rows })
     }
 
@@ -138,7 +144,7 @@ fn to_checkpoint_error(generation: &Generation, partition: u32, error: Error) ->
             generation.damage(partition, cause).into()
         }
         Error::Import { cause, .. } => generation.failure(partition, cause).into(),
-        Error::WrongType { .. } => generation.damage(partition, "it has other columns than the manifest says").into(),
+        Error::WrongType { .. } => generation.damage(partition, OTHER_COLUMNS).into(),
         other => other,
     }
 }

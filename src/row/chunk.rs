@@ -229,7 +229,7 @@ impl<'a> Chunk<'a> {
     /// The same rows as views of `T`, whose accessors check nothing further.
     ///
     /// # Errors
-    /// The schema is not `T`'s, a string is not UTF-8, or a number is outside a field's range, as a
+    /// The schema is not `T`'s, a string is not UTF-8, or a value is outside a field's range, as a
     /// negative `bigint` is for a `u32`.
     pub fn records<T: Record>(self) -> Result<RecordChunk<'a, T>, RowError> {
         T::schema().require(self.schema)?;
@@ -237,8 +237,12 @@ impl<'a> Chunk<'a> {
             return Err(RowError::NotUtf8);
         }
         if let Some(index) = self.rows().position(|row| !T::holds_columns(row.cells())) {
-            let reason = "a number is outside the range of its Rust type";
-            return Err(RowError::Malformed { place: format!("row {index}"), reason });
+            // A struct's check stops at the first cell that fails.
+            let mut checked = 0;
+            T::holds_columns(self.at(index).cells().inspect(|_| checked += 1));
+            let column = self.schema.fields()[..checked].last().map_or("", |field| field.name());
+            let reason = "a value is outside the range of its Rust type";
+            return Err(RowError::Malformed { place: format!("row {index}, column `{column}`"), reason });
         }
         Ok(RecordChunk { chunk: self, record: PhantomData })
     }

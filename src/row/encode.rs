@@ -44,7 +44,10 @@ pub(crate) fn append_row(table: &mut ChunkBuilder<'_>, layout: Layout, row: &imp
                 #[inline(always)]
                 |room| {
                     room.entry[..geometry.compact_bitmap().max(1)].fill(0);
-                    row.each(&mut CompactWriter { unwritten: size.0, room, placer: Placer::new(geometry) });
+                    let mut writer = CompactWriter { unwritten: size.0, room, placer: Placer::new(geometry) };
+                    row.each(&mut writer);
+                    // A user's `with` function may give another value each time, and a gap would be read as text.
+                    assert!(writer.unwritten == 0, "a field's stored value changed while it was being written");
                 },
             )
         }

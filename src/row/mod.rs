@@ -40,7 +40,7 @@ pub use chunk::{Chunk, ChunkWriter, RecordChunk, ToRow};
 pub use key::{Key, KeyColumn, KeyColumns};
 pub use layout::{Layout, MAX_ROW_BYTES};
 pub use scalar::{Date, Decimal, Interval, Timestamp, Variant, WideDecimal};
-pub use typed::{ListView, MapView, Record};
+pub use typed::{ListView, MapView, Record, SetView, U64};
 #[cfg(feature = "store")]
 pub(crate) use types::Physical;
 pub use types::{DataType, Field, MAX_DEPTH, MAX_FIELDS, RowError, Schema, SchemaBuilder};

@@ -36,7 +36,7 @@ pub struct InspectArgs {
 
 #[derive(Args, Clone)]
 pub struct LevelsArgs {
-    /// Parquet (a file or a folder), Arrow IPC, CSV, TSV or JSON Lines [default: generated TPC-H lineitem]
+    /// Parquet, CSV, TSV or JSON Lines (a file or a folder), or Arrow IPC [default: generated TPC-H lineitem]
     pub file: Option<PathBuf>,
     /// The store's memory budget
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = size)]
@@ -98,7 +98,7 @@ pub struct LevelsArgs {
     /// What FILE is [default: by its extension]
     #[arg(long, value_enum, requires = "file")]
     pub format: Option<Format>,
-    /// The character between the fields of a CSV file, or "tab" [default: found from the file]
+    /// The character between the fields of a CSV file, or "tab" or "^A" [default: found from the file]
     #[arg(long, value_name = "CHAR", requires = "file", value_parser = delimiter)]
     pub delimiter: Option<u8>,
     /// What stands for null in a CSV file, besides an empty field
@@ -107,6 +107,9 @@ pub struct LevelsArgs {
     /// The line of a CSV file that names its columns [default: the first below any title]
     #[arg(long, value_name = "N", requires = "file", value_parser = value_parser!(u64).range(1..))]
     pub header_line: Option<u64>,
+    /// The CSV file has no header, so its columns are _c0, _c1 and so on
+    #[arg(long, requires = "file", conflicts_with = "header_line")]
+    pub no_header: bool,
     /// The mark before the fraction of a CSV file's numbers [default: the one that fits]
     #[arg(long, value_enum, requires = "file")]
     pub decimals: Option<Decimals>,
@@ -179,6 +182,7 @@ fn scale(text: &str) -> Result<f64, &'static str> {
 fn delimiter(text: &str) -> Result<u8, &'static str> {
     match text.as_bytes() {
         b"tab" | b"\\t" => Ok(b'\t'),
+        b"^A" => Ok(1),
         &[byte] => Ok(byte),
         _ => Err("expected one ASCII character, or \"tab\""),
     }

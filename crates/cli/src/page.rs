@@ -1,5 +1,6 @@
 //! The page that `levels --html` writes.
 
+use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -41,7 +42,14 @@ pub fn check_target(target: &Path, input: Option<&Path>) -> Result<()> {
         target.extension().is_some_and(|end| end.eq_ignore_ascii_case("html") || end.eq_ignore_ascii_case("htm"));
     let has_contents = target.metadata().is_ok_and(|found| found.is_file() && found.len() > 0);
     ensure!(is_page || !has_contents, "--html {} exists, and only a file named .html is overwritten", target.display());
-    Ok(())
+    // Only opening it tells whether it can be written. A pipe or device is left alone, since opening one may block.
+    let tried = match target.metadata() {
+        Ok(found) if !found.is_file() => Ok(()),
+        Ok(_) => File::options().append(true).open(target).map(drop),
+        Err(_) if target.is_symlink() => Ok(()),
+        Err(_) => File::create_new(target).and_then(|_| std::fs::remove_file(target)),
+    };
+    tried.with_context(|| format!("--html {} cannot be written", target.display()))
 }
 
 pub fn write(target: &Path, report: &Report<'_>) -> Result<()> {

@@ -41,7 +41,7 @@ fn sum_cell(cell: Cell<'_>) -> u64 {
 fn sum_rare_cell(cell: Cell<'_>) -> u64 {
     match cell.data_type() {
         DataType::Boolean => read::<bool>(cell, u64::from),
-        DataType::Int8 => read(cell, |value: i8| value as u64),
+        DataType::Int8 | DataType::Enum(_) => read(cell, |value: i8| value as u64),
         DataType::Int16 => read(cell, |value: i16| value as u64),
         DataType::Float32 => read(cell, |value: f32| value.to_bits().into()),
         DataType::Decimal(..) => read(cell, |value: i128| value as u64),

@@ -1,71 +1,80 @@
-//! Writes the view type and the `Record` implementation.
+//! Writes a struct's view type and its `Record` implementation.
 
 use proc_macro2::TokenStream;
-use quote::{format_ident, quote};
+use quote::quote;
+use syn::Generics;
 use syn::ext::IdentExt;
-use syn::{Generics, Ident, Member, Type, parse_quote};
 
+use crate::fields::{Field, Fields};
 use crate::input::Record;
+use crate::shared::{self, with_lifetime};
 
-pub(crate) fn record(record: &Record<'_>) -> TokenStream {
-    let view = format_ident!("{}View", record.name.unraw());
-    let generics = bounded(record);
-    let view_type = view_type(record, &view, &generics);
-    let implementation = implementation(record, &view, &generics);
+pub(crate) fn expand(record: &Record<'_>, fields: &Fields<'_>) -> TokenStream {
+    let generics = shared::bounded(record, [fields].into_iter());
+    let view_type = view_type(record, fields, &generics);
+    let implementation = shared::implementation(record, &generics, fields.schema(), &items(record, fields));
     quote! { #view_type #implementation }
 }
 
-/// The struct's generics, with every type parameter and field required to be a record.
-///
-/// A struct with no parameters gets no bounds, so that a wrong field is reported at the field.
-fn bounded(record: &Record<'_>) -> Generics {
-    let mut generics = record.generics.clone();
-    let parameters: Vec<Ident> = generics.type_params().map(|parameter| parameter.ident.clone()).collect();
-    let predicates = &mut generics.make_where_clause().predicates;
-    for parameter in &parameters {
-        predicates.push(parse_quote!(#parameter: ::offheap::Record));
+/// An expression that applies `then` to the stored view of field `index` of the struct that `raw` views.
+fn with_view(
+    record: &Record<'_>,
+    raw: &TokenStream,
+    (index, field): (usize, &Field<'_>),
+    then: impl Fn(TokenStream) -> TokenStream,
+) -> TokenStream {
+    let (name, (_, arguments, _)) = (record.name, record.generics.split_for_impl());
+    let (member, stored) = (&field.member, field.stored_type());
+    let of_object = then(field.view_of(&quote!(&object.#member)));
+    // The row is encoded, and the place is this field's.
+    let encoded = then(quote! {
+        unsafe {
+            #raw.field::<#stored>(const {
+                ::offheap::__derive::Place::of(<#name #arguments as ::offheap::Record>::COLUMNS, #index)
+            })
+        }
+    });
+    quote! {
+        match #raw.object() {
+            ::core::option::Option::Some(object) => #of_object,
+            ::core::option::Option::None => #encoded,
+        }
     }
-    for field in record.fields.iter().filter(|_| !record.generics.params.is_empty()) {
-        let rust_type = field.rust_type;
-        predicates.push(parse_quote!(#rust_type: ::offheap::Record));
-    }
-    generics
 }
 
-fn with_lifetime(generics: &Generics) -> Generics {
-    let mut generics = generics.clone();
-    generics.params.insert(0, parse_quote!('row));
-    generics
-}
-
-fn view_type(record: &Record<'_>, view: &Ident, generics: &Generics) -> TokenStream {
-    let Record { visibility, name, .. } = record;
+fn view_type(record: &Record<'_>, fields: &Fields<'_>, generics: &Generics) -> TokenStream {
+    let (Record { visibility, name, .. }, view) = (record, record.view());
     let (_, record_arguments, _) = generics.split_for_impl();
     let view_generics = with_lifetime(generics);
     let (parameters, arguments, bounds) = view_generics.split_for_impl();
     let view_doc = format!("A borrowed `{name}`, whether it is held as an object or as an encoded row.");
-    let accessors = record.fields.iter().enumerate().map(|(index, field)| {
-        let crate::input::Field { visibility, member, accessor, rust_type } = field;
+    let accessors = fields.stored.iter().enumerate().map(|numbered @ (_, field)| {
+        let (Field { visibility, accessor, rust_type, .. }, stored) = (field, field.stored_type());
         let doc = format!("Reads `{}`.", accessor.unraw());
+        let (output, body) = match field.attributes.with {
+            Some(_) => (quote!(#rust_type), with_view(record, &quote!(self.0), numbered, |view| field.value_of(&view))),
+            None => {
+                let output = quote!(<#stored as ::offheap::Record>::View<'row>);
+                (output, with_view(record, &quote!(self.0), numbered, |view| view))
+            }
+        };
         quote! {
             #[doc = #doc]
             #[inline(always)]
-            #visibility fn #accessor(self) -> <#rust_type as ::offheap::Record>::View<'row> {
-                match self.0.object() {
-                    ::core::option::Option::Some(object) => <#rust_type as ::offheap::Record>::view(&object.#member),
-                    // The row is encoded, and the place is this field's.
-                    ::core::option::Option::None => unsafe {
-                        self.0.field::<#rust_type>(const {
-                            ::offheap::__derive::Place::of(<#name #record_arguments as ::offheap::Record>::COLUMNS, #index)
-                        })
-                    },
-                }
+            #visibility fn #accessor(self) -> #output {
+                #body
             }
         }
     });
-    let view_name = view.to_string();
-    let methods: Vec<&Ident> = record.fields.iter().map(|field| &field.accessor).collect();
-    let labels = methods.iter().map(|method| method.unraw().to_string());
+    let (view_name, debugged) = (
+        view.to_string(),
+        fields.stored.iter().enumerate().map(|numbered @ (_, field)| {
+            let label = field.accessor.unraw().to_string();
+            with_view(record, &quote!(self.0), numbered, |view| quote!(_ = f.field(#label, &#view)))
+        }),
+    );
+    let debug = quote!(let f = &mut f.debug_struct(#view_name); #(#debugged;)* f.finish());
+    let traits = shared::view_traits(record, generics, &debug);
     quote! {
         #[doc = #view_doc]
         #visibility struct #view #parameters (::offheap::__derive::RawView<'row, #name #record_arguments>) #bounds;
@@ -75,118 +84,74 @@ fn view_type(record: &Record<'_>, view: &Ident, generics: &Generics) -> TokenStr
             #(#accessors)*
         }
 
-        #[automatically_derived]
-        impl #parameters ::core::clone::Clone for #view #arguments #bounds {
-            fn clone(&self) -> Self {
-                *self
-            }
-        }
-
-        #[automatically_derived]
-        impl #parameters ::core::marker::Copy for #view #arguments #bounds {}
-
-        #[automatically_derived]
-        impl #parameters ::core::fmt::Debug for #view #arguments #bounds {
-            fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
-                f.debug_struct(#view_name) #(.field(#labels, &Self::#methods(*self)))* .finish()
-            }
-        }
+        #traits
     }
 }
 
-fn implementation(record: &Record<'_>, view: &Ident, generics: &Generics) -> TokenStream {
-    let name = record.name;
-    let (parameters, arguments, bounds) = generics.split_for_impl();
-    let view_generics = with_lifetime(generics);
-    let (_, view_arguments, _) = view_generics.split_for_impl();
-    let types: Vec<&Type> = record.fields.iter().map(|field| field.rust_type).collect();
-    let members: Vec<&Member> = record.fields.iter().map(|field| &field.member).collect();
-    let methods: Vec<&Ident> = record.fields.iter().map(|field| &field.accessor).collect();
-    let labels = methods.iter().map(|method| method.unraw().to_string());
-    let private = quote!(::offheap::__derive);
-    // Evaluating the depth makes two structs that contain each other a compile error.
-    let depth_check =
-        record.generics.params.is_empty().then(|| quote!(const _: usize = <#name as ::offheap::Record>::DEPTH;));
-    let mut schema = quote!(#private::schema_of([#(<#types as ::offheap::Record>::field(#labels)),*]));
-    // Each scan asks for the schema. A static would be shared by all the types that a generic struct stands for.
-    if record.generics.params.is_empty() {
-        schema = quote! {
-            static __OFFHEAP_SCHEMA: ::std::sync::OnceLock<::offheap::row::Schema> = ::std::sync::OnceLock::new();
-            ::core::clone::Clone::clone(__OFFHEAP_SCHEMA.get_or_init(|| #schema))
-        };
-    }
+fn items(record: &Record<'_>, fields: &Fields<'_>) -> TokenStream {
+    let (view, private) = (record.view(), quote!(::offheap::__derive));
+    let (depth, slots, skips) = (fields.depth(), fields.slots(), fields.skips());
+    let (holds, migration) = (fields.holds(), fields.migration());
+    let values = fields.stored.iter().map(|field @ Field { member, accessor, .. }| match field.attributes.with {
+        Some(_) => quote!(#member: view.#accessor()),
+        None => {
+            let value = field.value_of(&quote!(view.#accessor()));
+            quote!(#member: #value)
+        }
+    });
+    let defaults = fields.skipped.iter().map(|field @ Field { member, .. }| {
+        let value = field.default_value();
+        quote!(#member: #value)
+    });
+    // What a converted value owns is not known, so it is taken to be as much as its stored form does.
+    let heap_sizes = fields.stored.iter().map(|field @ Field { member, rust_type, .. }| match &field.attributes.with {
+        Some(module) => quote!(<#module::Stored as ::offheap::Record>::heap_size(&#module::to_stored(&self.#member))),
+        None => quote!(<#rust_type as ::offheap::Record>::heap_size(&self.#member)),
+    });
+    let writes = fields.stored.iter().enumerate().map(|numbered @ (_, field)| {
+        let (stored, accessor) = (field.stored_type(), &field.accessor);
+        let put = |view| quote!(#private::Sink::put(sink, #private::RecordDatum::<#stored>(#view)));
+        match field.attributes.with {
+            Some(_) => with_view(record, &quote!(view.0), numbered, put),
+            None => put(quote!(view.#accessor())),
+        }
+    });
     quote! {
-        #depth_check
+        const DEPTH: usize = #depth;
+        const COLUMNS: &'static [#private::Slot] = #slots;
+        const SKIPS: bool = #skips;
 
-        #[automatically_derived]
-        impl #parameters #private::NotNull for #name #arguments #bounds {}
-        #[automatically_derived]
-        impl #parameters #private::Element for #name #arguments #bounds {}
+        #[inline(always)]
+        fn view(&self) -> Self::View<'_> {
+            #view(#private::RawView::of_object(self))
+        }
 
-        // The schema, slots, writes and accessors all list the same fields in the same order.
-        #[automatically_derived]
-        #[allow(unused_variables, unused_mut, clippy::undocumented_unsafe_blocks)]
-        unsafe impl #parameters ::offheap::Record for #name #arguments #bounds {
-            type View<'row> = #view #view_arguments;
-            const SLOT: #private::Slot = #private::Slot::Variable;
-            const DEPTH: usize = #private::depth_around(&[#(<#types as ::offheap::Record>::DEPTH),*]);
-            const COLUMNS: &'static [#private::Slot] = &[#(<#types as ::offheap::Record>::SLOT),*];
+        #[inline]
+        fn from_view(view: Self::View<'_>) -> Self {
+            Self { #(#values,)* #(#defaults,)* }
+        }
 
-            #[inline(always)]
-            fn view(&self) -> Self::View<'_> {
-                #view(#private::RawView::of_object(self))
-            }
+        fn migration_of_columns(stored: &::offheap::row::Schema) -> ::core::option::Option<#private::Migration> {
+            #migration
+        }
 
-            #[inline]
-            fn from_view(view: Self::View<'_>) -> Self {
-                Self { #(#members: <#types as ::offheap::Record>::from_view(view.#methods())),* }
-            }
+        fn holds_columns<'row>(mut cells: impl ::core::iter::Iterator<Item = ::offheap::row::Cell<'row>>) -> bool {
+            #holds
+        }
 
-            fn schema() -> ::offheap::row::Schema {
-                #schema
-            }
+        #[inline]
+        fn heap_size(&self) -> usize {
+            0 #(+ #heap_sizes)*
+        }
 
-            fn data_type() -> ::offheap::row::DataType {
-                ::offheap::row::DataType::Struct(<Self as ::offheap::Record>::schema())
-            }
+        #[inline(always)]
+        fn write_columns(view: Self::View<'_>, sink: &mut impl #private::Sink) {
+            #(#writes;)*
+        }
 
-            fn holds(cell: ::offheap::row::Cell<'_>) -> bool {
-                #private::holds_struct::<Self>(cell)
-            }
-
-            fn holds_columns<'row>(mut cells: impl ::core::iter::Iterator<Item = ::offheap::row::Cell<'row>>) -> bool {
-                true #(&& cells.next().is_none_or(<#types as ::offheap::Record>::holds))*
-            }
-
-            #[inline]
-            fn heap_size(&self) -> usize {
-                0 #(+ <#types as ::offheap::Record>::heap_size(&self.#members))*
-            }
-
-            #[inline]
-            fn payload_len(view: Self::View<'_>) -> usize {
-                #private::struct_len::<Self>(view)
-            }
-
-            #[inline]
-            fn write(view: Self::View<'_>, out: &mut [u8]) {
-                #private::write_struct::<Self>(view, out);
-            }
-
-            #[inline(always)]
-            fn write_columns(view: Self::View<'_>, sink: &mut impl #private::Sink) {
-                #(#private::Sink::put(sink, #private::RecordDatum::<#types>(view.#methods()));)*
-            }
-
-            #[inline(always)]
-            unsafe fn read(bytes: ::core::option::Option<&[u8]>) -> Self::View<'_> {
-                #view(unsafe { #private::RawView::of_struct(bytes) })
-            }
-
-            #[inline(always)]
-            unsafe fn read_columns(row: #private::RawView<'_, Self>) -> Self::View<'_> {
-                #view(row)
-            }
+        #[inline(always)]
+        unsafe fn read_columns(row: #private::RawView<'_, Self>) -> Self::View<'_> {
+            #view(row)
         }
     }
 }

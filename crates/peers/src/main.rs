@@ -6,6 +6,7 @@ mod bytes;
 mod compact;
 mod data;
 mod disk;
+mod embeddings;
 mod encoding;
 mod hits;
 mod hybrid;
@@ -96,6 +97,7 @@ fn measure_all(report: &mut Report<'_>) -> Result<()> {
         measure_rows(report, &line_items, Some(&compact))?;
         flights.iter().try_for_each(|flights| measure_rows(report, flights, None))?;
     }
+    embeddings::scan(report)?;
     memory::sizes(report)?;
     bytes::put(report)?;
     disk::measure(report)?;

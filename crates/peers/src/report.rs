@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::Args;
 
 /// Each row, and the ratio that the project aims for.
-pub const TARGETS: [(&str, Option<f64>); 46] = [
+pub const TARGETS: [(&str, Option<f64>); 47] = [
     ("encode_fory", Some(4.0)),
     ("encode_rkyv", Some(1.5)),
     ("scan_all_fory", Some(10.0)),
@@ -17,6 +17,7 @@ pub const TARGETS: [(&str, Option<f64>); 46] = [
     ("scan_all_objects", Some(1.5)),
     ("scan_q6_objects", Some(2.0)),
     ("scan_q6_arrow", None),
+    ("scan_embeddings_objects", Some(0.9)),
     ("size_objects", Some(2.6)),
     ("drop_objects", Some(100.0)),
     ("from_arrow", Some(2.0)),

@@ -4,6 +4,7 @@
 
 mod compact;
 pub(super) mod payload;
+mod spans;
 
 use std::borrow::Cow;
 use std::fmt;

@@ -1,9 +1,10 @@
 //! The constants of a filter.
 
-use crate::row::{Date, Decimal, Timestamp, WideDecimal};
+use crate::row::{Date, Decimal, Timestamp, WideDecimal, typed};
 
 /// A constant that a column is compared with. It is made with `into` from a number, `bool`, string, byte string,
-/// [`Date`], [`Timestamp`] or decimal, or from an `Option` of one, whose `None` is SQL's `NULL`.
+/// [`Date`], [`Timestamp`] or decimal; from a derived enum with no data, a `Duration`, a UUID, or a time of chrono's
+/// or jiff's, for a field of that type; or from an `Option` of one, whose `None` is SQL's `NULL`.
 ///
 /// Numbers compare by their value, whatever their types: `0.05` equals the decimal 0.05, and `2.5` equals no integer.
 /// Against a date, time or interval, an integer is the count that the column stores.
@@ -67,6 +68,18 @@ impl<const PRECISION: u8, const SCALE: u8> From<Decimal<PRECISION, SCALE>> for L
 impl<const PRECISION: u8, const SCALE: u8> From<WideDecimal<PRECISION, SCALE>> for Literal {
     fn from(value: WideDecimal<PRECISION, SCALE>) -> Self {
         Self::decimal(value.unscaled(), SCALE.cast_signed())
+    }
+}
+
+impl<const N: usize> From<[u8; N]> for Literal {
+    fn from(value: [u8; N]) -> Self {
+        value.to_vec().into()
+    }
+}
+
+impl<T: typed::Constant<Stored: Into<Literal>>> From<T> for Literal {
+    fn from(value: T) -> Self {
+        value.stored().into()
     }
 }
 

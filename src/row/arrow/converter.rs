@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{RecordBatch, RecordBatchOptions};
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{DataType as Arrow, SchemaRef};
 
 use crate::row::table::{ChunkBuilder, SpaceNeeded};
@@ -106,6 +106,9 @@ impl ArrowConverter {
 
     /// Builds a batch from rows.
     ///
+    /// Rows of several batches may have more distinct values than a dictionary's keys can number, or be more than its
+    /// run ends can count. That column then comes with `Int32` ones, so the batch's schema is not the converter's.
+    ///
     /// # Errors
     /// A row has another schema, or a value does not fit its Arrow type, as a string that is not UTF-8.
     pub fn to_batch<'a>(&self, rows: impl IntoIterator<Item = Row<'a>>) -> Result<RecordBatch, RowError> {
@@ -123,9 +126,20 @@ impl ArrowConverter {
         let columns = columns.into_iter().zip(fields);
         let columns =
             columns.map(|(column, field)| column.finish().map_err(|error| RowError::value(field.name(), error)));
+        let columns: Vec<ArrayRef> = columns.collect::<Result<_, _>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(all.len()));
-        RecordBatch::try_new_with_options(Arc::clone(&self.arrow), columns.collect::<Result<_, _>>()?, &options)
+        RecordBatch::try_new_with_options(self.schema_of(&columns), columns, &options)
             .map_err(|error| RowError::value("*", error))
+    }
+
+    /// The converter's own schema, unless a column has had its indexes widened.
+    fn schema_of(&self, columns: &[ArrayRef]) -> SchemaRef {
+        let pairs = || self.arrow.fields().iter().zip(columns);
+        if pairs().all(|(field, column)| column.data_type().equals_datatype(field.data_type())) {
+            return Arc::clone(&self.arrow);
+        }
+        let fields = pairs().map(|(field, column)| field.as_ref().clone().with_data_type(column.data_type().clone()));
+        Arc::new(arrow_schema::Schema::new_with_metadata(fields.collect::<Vec<_>>(), self.arrow.metadata().clone()))
     }
 }
 

@@ -8,10 +8,12 @@ use arrow_array::types::{
     IntervalMonthDayNanoType, UInt64Type,
 };
 use arrow_array::{
-    Array, BinaryArray, BinaryViewArray, BooleanArray, Decimal128Array, Int32Array, Int64Array, LargeBinaryArray,
+    Array, ArrayRef, BinaryArray, BinaryViewArray, BooleanArray, Decimal128Array, Int32Array, Int64Array,
+    LargeBinaryArray, OffsetSizeTrait,
 };
 use arrow_buffer::{Buffer, NullBuffer, OffsetBuffer};
 use arrow_schema::{ArrowError, DataType as Arrow, IntervalUnit};
+use arrow_select::take::take;
 
 use crate::prefetch;
 use crate::row::copy::copy_bytes;
@@ -56,7 +58,10 @@ impl Column {
     /// `array` has the Arrow type that was paired with `data_type`.
     pub(super) fn new(array: &dyn Array, data_type: &DataType, nullable: bool) -> Result<Self, ArrowError> {
         match array.data_type() {
-            Arrow::Dictionary(_, values) => return Self::new(&cast(array, values)?, data_type, nullable),
+            Arrow::Dictionary(..) => {
+                let dictionary = array.as_any_dictionary();
+                return Self::new(&take(dictionary.values(), dictionary.keys(), None)?, data_type, nullable);
+            }
             Arrow::RunEndEncoded(_, values) => {
                 return Self::new(&cast(array, values.data_type())?, data_type, nullable);
             }
@@ -130,14 +135,14 @@ fn values(array: &dyn Array, data_type: &DataType) -> Result<Values, ArrowError>
             let field = list_element(arrow).expect("arrays are paired with lists").as_ref().clone().with_nullable(true);
             let list = cast(array, &Arrow::LargeList(field.into()))?;
             let list = list.as_list::<i64>();
-            Values::List(list.offsets().clone(), Box::new(Column::new(list.values(), element, *nullable)?))
+            let (offsets, elements) = own_elements(list.offsets(), list.values());
+            Values::List(offsets, Box::new(Column::new(&elements, element, *nullable)?))
         }
         DataType::Map { key, value, nullable } => {
             let map = array.as_map();
-            Values::Map(
-                map.offsets().clone(),
-                Box::new([Column::new(map.keys(), key, false)?, Column::new(map.values(), value, *nullable)?]),
-            )
+            let (offsets, entries) = own_elements(map.offsets(), map.entries());
+            let [keys, values] = [0, 1].map(|part| entries.as_struct().column(part));
+            Values::Map(offsets, Box::new([Column::new(keys, key, false)?, Column::new(values, value, *nullable)?]))
         }
         DataType::Struct(schema) => Values::Struct(match array.as_primitive_opt::<IntervalMonthDayNanoType>() {
             Some(intervals) => {
@@ -159,6 +164,13 @@ fn values(array: &dyn Array, data_type: &DataType) -> Result<Values, ArrowError>
             _ => fixed(&cast(array, &number_type(data_type))?),
         },
     })
+}
+
+/// A slice of a list or map still has all its parent's elements. This gives its own, with offsets from the first.
+fn own_elements<O: OffsetSizeTrait>(offsets: &OffsetBuffer<O>, elements: &dyn Array) -> (OffsetBuffer<O>, ArrayRef) {
+    let (start, end) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
+    let offsets = if start == 0 { offsets.clone() } else { OffsetBuffer::from_lengths(offsets.lengths()) };
+    (offsets, elements.slice(start, end - start))
 }
 
 fn fields<'a>(schema: &Schema, arrays: impl IntoIterator<Item = &'a dyn Array>) -> Result<Columns, ArrowError> {

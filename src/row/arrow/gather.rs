@@ -12,7 +12,7 @@ use crate::row::layout::{Place, Slot};
 use crate::row::{Cell, DataType, Field, Row};
 
 use super::to_arrow;
-use super::types::{cast, number_type};
+use super::types::{cast, number_type, with_wide_indexes};
 
 /// The rows in a tile. Every column reads the tile in turn, so it should fit in the L1 cache. It is a multiple of
 /// 64, so that a tile fills whole words of a bitmap.
@@ -90,7 +90,12 @@ impl<'a> Gatherer<'a> {
             }
             Values::Short(strings) => strings.finish(nulls, data_type, arrow),
             Values::Long(strings) => strings.finish(nulls, data_type, arrow),
-            Values::Cells(cells) => to_arrow::array(&cells, data_type, arrow),
+            Values::Cells(cells) => match to_arrow::array(&cells, data_type, arrow) {
+                Err(ArrowError::DictionaryKeyOverflowError | ArrowError::RunEndIndexOverflowError) => {
+                    to_arrow::array(&cells, data_type, &with_wide_indexes(arrow))
+                }
+                built => built,
+            },
         }
     }
 }

@@ -187,7 +187,8 @@ fn dictionary(
             distinct.len() as i64 - 1
         }))
     };
-    let keys = cast(&cells.iter().map(&mut key_for).collect::<Int64Array>(), key)?;
+    let keys = cells.iter().map(&mut key_for).collect::<Int64Array>();
+    let keys = cast(&keys, key).map_err(|_| ArrowError::DictionaryKeyOverflowError)?;
     let values = array(&distinct, data_type, values)?.to_data();
     Ok(make_array(keys.to_data().into_builder().data_type(arrow.clone()).add_child_data(values).build()?))
 }
@@ -204,6 +205,7 @@ fn runs(
         firsts.push(run[0]);
         ends.push(ends.last().unwrap_or(&0) + run.len() as i64);
     }
-    let children = vec![cast(&Int64Array::from(ends), end)?.to_data(), array(&firsts, data_type, values)?.to_data()];
+    let ends = cast(&Int64Array::from(ends), end).map_err(|_| ArrowError::RunEndIndexOverflowError)?;
+    let children = vec![ends.to_data(), array(&firsts, data_type, values)?.to_data()];
     Ok(make_array(ArrayData::builder(arrow.clone()).len(cells.len()).child_data(children).build()?))
 }

@@ -71,7 +71,7 @@ pub(crate) fn arrow_field(name: &str, data_type: &DataType, nullable: bool) -> A
     let arrow = match data_type {
         DataType::Void => Arrow::Null,
         DataType::Boolean => Arrow::Boolean,
-        DataType::Int8 => Arrow::Int8,
+        DataType::Int8 | DataType::Enum(_) => Arrow::Int8,
         DataType::Int16 => Arrow::Int16,
         DataType::Int32 => Arrow::Int32,
         DataType::Int64 => Arrow::Int64,
@@ -117,6 +117,27 @@ pub(super) fn list_element(arrow: &Arrow) -> Option<&Arc<ArrowField>> {
     }
 }
 
+/// The type with `Int32` in place of any narrower dictionary keys and run ends.
+pub(super) fn with_wide_indexes(arrow: &Arrow) -> Arrow {
+    let wide = |index: &Arrow| if index.primitive_width() < Some(4) { Arrow::Int32 } else { index.clone() };
+    let retyped = |field: &ArrowField, arrow| Arc::new(field.clone().with_data_type(arrow));
+    let inner = |field: &Arc<ArrowField>| retyped(field, with_wide_indexes(field.data_type()));
+    match arrow {
+        Arrow::Dictionary(keys, values) => Arrow::Dictionary(wide(keys).into(), with_wide_indexes(values).into()),
+        Arrow::RunEndEncoded(ends, values) => {
+            Arrow::RunEndEncoded(retyped(ends, wide(ends.data_type())), inner(values))
+        }
+        Arrow::List(element) => Arrow::List(inner(element)),
+        Arrow::LargeList(element) => Arrow::LargeList(inner(element)),
+        Arrow::ListView(element) => Arrow::ListView(inner(element)),
+        Arrow::LargeListView(element) => Arrow::LargeListView(inner(element)),
+        Arrow::FixedSizeList(element, size) => Arrow::FixedSizeList(inner(element), *size),
+        Arrow::Map(entries, is_sorted) => Arrow::Map(inner(entries), *is_sorted),
+        Arrow::Struct(fields) => Arrow::Struct(fields.iter().map(inner).collect()),
+        _ => arrow.clone(),
+    }
+}
+
 /// For Arrow's counts of time: their integer type, and how many of the row's units make one of theirs.
 pub(super) fn time_scale(arrow: &Arrow) -> Option<(Arrow, i64)> {
     match arrow {
@@ -132,7 +153,7 @@ pub(super) fn time_scale(arrow: &Arrow) -> Option<(Arrow, i64)> {
 /// The number type whose bytes are those of a fixed-width column type.
 pub(super) fn number_type(data_type: &DataType) -> Arrow {
     match data_type {
-        DataType::Int8 => Arrow::Int8,
+        DataType::Int8 | DataType::Enum(_) => Arrow::Int8,
         DataType::Int16 => Arrow::Int16,
         DataType::Int32 | DataType::Date | DataType::YearMonthInterval => Arrow::Int32,
         DataType::Float32 => Arrow::Float32,

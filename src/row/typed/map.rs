@@ -9,7 +9,7 @@ use crate::row::layout::{Slot, map_arrays};
 use crate::row::{DataType, encode};
 
 use super::list::elements;
-use super::{Element, ListView, NotNull, Record, allocation_size, depth_around};
+use super::{Element, ListView, Migration, NotNull, Record, allocation_size, depth_around};
 
 /// `HashMap` or `BTreeMap`. Other crates cannot name this trait, and so cannot implement it.
 pub trait StandardMap: Send + Sync + 'static {
@@ -32,11 +32,7 @@ impl<K: Record, V: Record, S: Send + Sync + 'static> StandardMap for HashMap<K, 
     }
 
     fn structure_size(&self) -> usize {
-        // A power-of-two table, at most 7/8 full, with a control byte for each bucket and 16 more.
-        match self.capacity() {
-            0 => 0,
-            capacity => allocation_size((capacity + 1).next_power_of_two() * (size_of::<(K, V)>() + 1) + 16),
-        }
+        hash_table_size(self.capacity(), size_of::<(K, V)>())
     }
 }
 
@@ -49,10 +45,19 @@ impl<K: Record, V: Record> StandardMap for BTreeMap<K, V> {
     }
 
     fn structure_size(&self) -> usize {
-        // Nodes have room for 11 entries and, once there are several, hold 5 at least.
-        let nodes = if self.len() <= 11 { self.len().min(1) } else { self.len() / 5 + 1 };
-        nodes * allocation_size(11 * (size_of::<K>() + size_of::<V>()) + 32)
+        tree_size(self.len(), size_of::<K>() + size_of::<V>())
     }
+}
+
+/// A power-of-two table, at most 7/8 full, with a control byte for each bucket and 16 more.
+pub(super) fn hash_table_size(capacity: usize, entry: usize) -> usize {
+    if capacity == 0 { 0 } else { allocation_size((capacity + 1).next_power_of_two() * (entry + 1) + 16) }
+}
+
+/// Nodes have room for 11 entries and, once there are several, hold 5 at least.
+pub(super) fn tree_size(len: usize, entry: usize) -> usize {
+    let nodes = if len <= 11 { len.min(1) } else { len / 5 + 1 };
+    nodes * allocation_size(11 * entry + 32)
 }
 
 type KeyView<'a, M> = <<M as StandardMap>::Key as Record>::View<'a>;
@@ -124,6 +129,7 @@ macro_rules! map_record {
             type View<'a> = MapView<'a, Self>;
             const SLOT: Slot = Slot::Variable;
             const DEPTH: usize = depth_around(&[K::DEPTH, V::DEPTH]);
+            const SKIPS: bool = K::SKIPS || V::SKIPS;
 
             fn view(&self) -> MapView<'_, Self> {
                 MapView { object: Some(self), encoded: &[], invariant: PhantomData }
@@ -135,6 +141,12 @@ macro_rules! map_record {
 
             fn data_type() -> DataType {
                 DataType::Map { key: Box::new(K::data_type()), value: Box::new(V::data_type()), nullable: V::NULLABLE }
+            }
+
+            fn migration(stored: &DataType) -> Option<Migration> {
+                let DataType::Map { key, value, nullable } = stored else { return None };
+                let parts = vec![K::migration(key)?, V::migration(value)?];
+                (*nullable == V::NULLABLE).then(|| Migration::inside(parts))
             }
 
             fn holds(cell: crate::row::Cell<'_>) -> bool {

@@ -1,11 +1,14 @@
 //! Records with no parts: numbers, dates, decimals, strings, binary, and `Option` of any record.
 
+use std::str::from_utf8_unchecked;
+use std::sync::Arc;
+
 use crate::row::copy::copy_bytes;
 use crate::row::layout::{Slot, WIDE, bytes_at};
 use crate::row::scalar::{read_wide, wide_len, write_wide};
 use crate::row::{Cell, DataType, Date, Decimal, Interval, Timestamp, WideDecimal};
 
-use super::{Element, NotNull, Record, allocation_size};
+use super::{Element, Migration, NotNull, Record, allocation_size};
 
 /// Implements [`Record`] for a `Copy` type that is its own view.
 macro_rules! by_value {
@@ -14,7 +17,7 @@ macro_rules! by_value {
         len: |$measured:pat_param| $len:expr,
         write: |$value:ident, $out:ident| $write:expr,
         read: |$bytes:ident| $read:expr
-        $(, holds: |$checked:ident| $holds:expr)?
+        $(, holds: |$checked:ident| $holds:expr, is_plain: $is_plain:expr)?
     ) => {
         impl<$($generics)*> NotNull for $rust {}
 
@@ -22,6 +25,7 @@ macro_rules! by_value {
         unsafe impl<$($generics)*> Record for $rust {
             type View<'a> = Self;
             const SLOT: Slot = $slot;
+            $(const IS_PLAIN: bool = $is_plain && cfg!(target_endian = "little");)?
 
             #[inline(always)]
             fn view(&self) -> Self {
@@ -62,7 +66,7 @@ macro_rules! by_value {
 
 /// A type that is stored as a little-endian number.
 macro_rules! fixed {
-    ($([$($generics:tt)*] $rust:ty as $stored:ty, $data_type:expr, |$value:ident| $to:expr, $from:expr;)*) => {$(
+    (is_plain: $is_plain:expr; $([$($generics:tt)*] $rust:ty as $stored:ty, $data_type:expr, |$value:ident| $to:expr, $from:expr;)*) => {$(
         by_value! {
             [$($generics)*] $rust, Slot::Fixed(size_of::<$stored>() as u8), $data_type,
             len: |_| 0,
@@ -75,7 +79,8 @@ macro_rules! fixed {
                 let $value = <$stored>::from_le_bytes(bytes_at(bytes, 0));
                 let $value: Self = $from;
                 <$stored>::to_le_bytes($to) == bytes
-            }
+            },
+            is_plain: $is_plain
         }
     )*};
 }
@@ -95,24 +100,30 @@ macro_rules! wide {
                 let $value = read_wide(bytes);
                 let $value: Self = $from;
                 i128::eq(&$to, &read_wide(bytes))
-            }
+            },
+            is_plain: false
         }
     )*};
 }
 
 fixed! {
-    [] bool as u8, DataType::Boolean, |value| value.into(), value != 0;
+    is_plain: true;
     [] i8 as i8, DataType::Int8, |value| value, value;
     [] i16 as i16, DataType::Int16, |value| value, value;
     [] i32 as i32, DataType::Int32, |value| value, value;
     [] i64 as i64, DataType::Int64, |value| value, value;
     [] isize as i64, DataType::Int64, |value| value as i64, value as isize;
+    [] f32 as f32, DataType::Float32, |value| value, value;
+    [] f64 as f64, DataType::Float64, |value| value, value;
+}
+
+fixed! {
+    is_plain: false;
+    [] bool as u8, DataType::Boolean, |value| value.into(), value != 0;
     [] u8 as i16, DataType::Int16, |value| value.into(), value as u8;
     [] u16 as i32, DataType::Int32, |value| value.into(), value as u16;
     [] u32 as i64, DataType::Int64, |value| value.into(), value as u32;
     [] char as u32, DataType::Int32, |value| value.into(), char::from_u32(value).unwrap_or(char::REPLACEMENT_CHARACTER);
-    [] f32 as f32, DataType::Float32, |value| value, value;
-    [] f64 as f64, DataType::Float64, |value| value, value;
     [] Date as i32, DataType::Date, |value| value.0, Date(value);
     [] Timestamp as i64, DataType::Timestamp, |value| value.0, Timestamp(value);
     [const P: u8, const S: u8] Decimal<P, S> as i64, { let () = Self::CHECK; DataType::Decimal(P, S) }, |value| value.0, Self(value);
@@ -153,6 +164,8 @@ elements!(
     Timestamp,
     Interval,
     String,
+    Box<str>,
+    Arc<str>,
     Vec<u8>
 );
 impl<const P: u8, const S: u8> Element for Decimal<P, S> {}
@@ -160,7 +173,7 @@ impl<const P: u8, const S: u8> Element for WideDecimal<P, S> {}
 
 /// A type whose payload is its bytes.
 macro_rules! bytes {
-    ($rust:ty, $borrowed:ty, $data_type:expr, |$bytes:ident| $read:expr) => {
+    ($rust:ty, $borrowed:ty, $data_type:expr, $read:ident, |$this:ident| $allocated:expr) => {
         impl NotNull for $rust {}
 
         // SAFETY: the payload is the value's bytes, which for a `String` are UTF-8.
@@ -175,7 +188,7 @@ macro_rules! bytes {
 
             #[inline]
             fn from_view(view: &$borrowed) -> Self {
-                view.to_owned()
+                view.into()
             }
 
             fn data_type() -> DataType {
@@ -184,7 +197,8 @@ macro_rules! bytes {
 
             #[inline(always)]
             fn heap_size(&self) -> usize {
-                allocation_size(self.capacity())
+                let $this = self;
+                allocation_size($allocated)
             }
 
             #[inline(always)]
@@ -199,18 +213,66 @@ macro_rules! bytes {
 
             #[inline(always)]
             unsafe fn read(bytes: Option<&[u8]>) -> &$borrowed {
-                let $bytes = bytes.unwrap_or_default();
-                $read
+                // SAFETY: the caller promises that strings are UTF-8.
+                unsafe { $read(bytes.unwrap_or_default()) }
             }
         }
     };
 }
 
-bytes!(Vec<u8>, [u8], DataType::Binary, |bytes| bytes);
-bytes!(String, str, DataType::String, |bytes| {
-    // SAFETY: the caller of `read` promises that strings are UTF-8.
-    unsafe { std::str::from_utf8_unchecked(bytes) }
-});
+/// Has the signature of `from_utf8_unchecked`, and needs no promise.
+#[inline(always)]
+unsafe fn as_binary(bytes: &[u8]) -> &[u8] {
+    bytes
+}
+
+bytes!(Vec<u8>, [u8], DataType::Binary, as_binary, |bytes| bytes.capacity());
+bytes!(String, str, DataType::String, from_utf8_unchecked, |text| text.capacity());
+bytes!(Box<str>, str, DataType::String, from_utf8_unchecked, |text| text.len());
+// It is charged in full to each value that shares it, with its two counts.
+bytes!(Arc<str>, str, DataType::String, from_utf8_unchecked, |text| 16 + text.len());
+
+impl<const N: usize> NotNull for [u8; N] {}
+impl<const N: usize> Element for [u8; N] {}
+
+// SAFETY: the payload is the value's bytes, and `read` checks their number.
+unsafe impl<const N: usize> Record for [u8; N] {
+    type View<'a> = &'a [u8; N];
+    const SLOT: Slot = Slot::Variable;
+
+    #[inline(always)]
+    fn view(&self) -> &Self {
+        self
+    }
+
+    #[inline(always)]
+    fn from_view(view: &Self) -> Self {
+        *view
+    }
+
+    fn data_type() -> DataType {
+        DataType::Binary
+    }
+
+    fn holds(cell: Cell<'_>) -> bool {
+        cell.bytes().is_none_or(|bytes| bytes.len() == N)
+    }
+
+    #[inline(always)]
+    fn payload_len(_: &Self) -> usize {
+        N
+    }
+
+    #[inline(always)]
+    fn write(view: &Self, out: &mut [u8]) {
+        out.copy_from_slice(view);
+    }
+
+    #[inline(always)]
+    unsafe fn read(bytes: Option<&[u8]>) -> &Self {
+        bytes.unwrap_or_default().try_into().expect("it was written or validated")
+    }
+}
 
 impl<T: NotNull> Element for Option<T> {}
 
@@ -220,6 +282,7 @@ unsafe impl<T: NotNull> Record for Option<T> {
     const SLOT: Slot = T::SLOT;
     const NULLABLE: bool = true;
     const DEPTH: usize = T::DEPTH;
+    const SKIPS: bool = T::SKIPS;
 
     #[inline(always)]
     fn view(&self) -> Self::View<'_> {
@@ -233,6 +296,10 @@ unsafe impl<T: NotNull> Record for Option<T> {
 
     fn data_type() -> DataType {
         T::data_type()
+    }
+
+    fn migration(stored: &DataType) -> Option<Migration> {
+        T::migration(stored)
     }
 
     fn holds(cell: Cell<'_>) -> bool {

@@ -8,7 +8,10 @@ use crate::row::encode::{Datum, Sink};
 use crate::row::layout::{Geometry, Layout, Place, Slot};
 use crate::row::{Cell, DataType, Field, Schema, table};
 
-/// A Rust type that is stored as a row, or as a field of one. Derive it for structs.
+use super::migration::{Migration, Planner};
+
+/// A Rust type that is stored as a row, or as a field of one. Derive it for structs and enums; the
+/// [macro](macro@crate::Record) lists its attributes.
 ///
 /// | Rust | column type | view |
 /// | --- | --- | --- |
@@ -17,13 +20,31 @@ use crate::row::{Cell, DataType, Field, Schema, table};
 /// | `u64`, `usize` | `decimal(20,0)` | the value |
 /// | [`Date`](crate::row::Date), [`Timestamp`](crate::row::Timestamp), [`Interval`](crate::row::Interval) | `date`, `timestamp`, `interval` | the value |
 /// | [`Decimal`](crate::row::Decimal), [`WideDecimal`](crate::row::WideDecimal) | `decimal(p,s)` | the value |
-/// | `String` | `string` | `&str` |
-/// | `Vec<u8>` | `binary` | `&[u8]` |
+/// | [`U64`](super::U64), or a `u64` with `#[record(bigint)]` | `bigint` | `u64` |
+/// | `i128`, `u128` | `binary`, 16 bytes, big-endian | the value |
+/// | `Duration` | `decimal(29,9)`, in seconds | the value |
+/// | `String`, `Box<str>`, `Arc<str>` | `string` | `&str` |
+/// | `Vec<u8>`, `[u8; N]` | `binary` | `&[u8]`, `&[u8; N]` |
+/// | `Box<T>` | `T` | `T`'s view |
 /// | `Option<T>` | `T`, nullable | `Option` of `T`'s view |
-/// | `Vec<T>` | `array` | [`ListView`](super::ListView) |
+/// | `Vec<T>`, `[T; N]` | `array` | [`ListView`](super::ListView) |
+/// | `HashSet<T>`, `BTreeSet<T>` | `array` | [`SetView`](super::SetView) |
 /// | `HashMap<K, V>`, `BTreeMap<K, V>` | `map` | [`MapView`](super::MapView) |
 /// | tuples of up to 12 | `struct` | a tuple of views |
 /// | a derived struct `Name` | `struct` | `NameView`, with a method for each field |
+/// | a derived enum with no data | `enum`, one byte | the value |
+/// | a derived enum `Name` with data | `struct`, with an optional `struct` for each variant | the enum `NameView` |
+///
+/// | feature | Rust | column type |
+/// | --- | --- | --- |
+/// | `chrono`, `jiff` | `NaiveDate`, `civil::Date` | `date` |
+/// | | `NaiveTime`, `civil::Time` | `time(9)` |
+/// | | `DateTime<Utc>`, `NaiveDateTime`, `Timestamp`, `civil::DateTime` | `decimal(22,9)`, in seconds since 1970 |
+/// | | `TimeDelta`, `SignedDuration` | `decimal(29,9)`, in seconds |
+/// | `uuid` | `Uuid` | `binary`, 16 bytes |
+/// | `rust_decimal` | `Decimal` | `binary`, as its `serialize` gives it |
+///
+/// These are their own views, and come back exactly, but for chrono's leap seconds, which become the moment before.
 ///
 /// A struct or tuple is a row of its fields. Any other type is a row of one column, `value`.
 ///
@@ -41,7 +62,7 @@ use crate::row::{Cell, DataType, Field, Schema, table};
 ///
 /// ```compile_fail,E0277
 /// #[derive(offheap::Record)]
-/// struct Job { timeout: std::time::Duration }
+/// struct Job { started: std::time::Instant }
 /// ```
 ///
 /// # Safety
@@ -50,7 +71,8 @@ use crate::row::{Cell, DataType, Field, Schema, table};
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be stored in a row",
     label = "not a Record",
-    note = "rows hold numbers, bool, char, String, Date, Timestamp, Interval, Decimal, Option, Vec, HashMap, BTreeMap, tuples, and structs with #[derive(Record)]"
+    note = "put #[derive(Record)] on it if it is yours, and otherwise #[record(with = \"module\")] or #[record(skip)] on the field",
+    note = "the types of chrono, jiff, uuid and rust_decimal need offheap's feature of that name"
 )]
 pub unsafe trait Record: Sized + Send + Sync + 'static {
     /// A borrowed value of this type. It is the same whether the value is an object or encoded.
@@ -81,8 +103,27 @@ pub unsafe trait Record: Sized + Send + Sync + 'static {
     #[doc(hidden)]
     const COLUMNS: &'static [Slot] = &[Self::SLOT];
 
+    /// Whether it is a number whose value, view and stored form are the same bytes, and any such bytes are one.
+    #[doc(hidden)]
+    const IS_PLAIN: bool = false;
+    /// Whether a value may hold more than is stored of it, and so more than `heap_size` knows of.
+    #[doc(hidden)]
+    const SKIPS: bool = false;
+
     #[doc(hidden)]
     fn data_type() -> DataType;
+
+    /// How to read a field that an earlier version of this type was stored as, if that is possible.
+    #[doc(hidden)]
+    fn migration(stored: &DataType) -> Option<Migration> {
+        (*stored == Self::data_type()).then_some(Migration::NONE)
+    }
+
+    /// The same for whole rows.
+    #[doc(hidden)]
+    fn migration_of_columns(stored: &Schema) -> Option<Migration> {
+        Planner::new(stored).add(&Self::field("value"), Self::migration, || None)?.finish_enum()
+    }
 
     #[doc(hidden)]
     fn field(name: &str) -> Field {
@@ -153,7 +194,11 @@ pub unsafe trait Record: Sized + Send + Sync + 'static {
 pub trait NotNull: Record {}
 
 /// A [`Record`] whose `Vec` is an array: every one but `u8`, whose `Vec` is binary.
-#[diagnostic::on_unimplemented(message = "`{Self}` cannot be stored in a row", label = "not a Record")]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be stored in a row",
+    label = "not a Record",
+    note = "put #[derive(Record)] on it if it is yours, and otherwise #[record(with = \"module\")] or #[record(skip)] on the field"
+)]
 pub trait Element: Record {}
 
 /// Adapts a view to `Datum`, to encode it as a field or an array element.
@@ -235,6 +280,13 @@ impl<'a, T> RawView<'a, T> {
     #[inline(always)]
     pub unsafe fn of_struct(bytes: Option<&'a [u8]>) -> Self {
         Self { start: NonNull::from(bytes.unwrap_or_default()).cast(), form: Form::Spark, borrow: PhantomData }
+    }
+
+    /// # Safety
+    /// This does not view an object, and `Other` has the columns of `T`.
+    #[inline(always)]
+    pub(super) unsafe fn cast<Other>(self) -> RawView<'a, Other> {
+        RawView { start: self.start, form: self.form, borrow: PhantomData }
     }
 
     /// The object, if this views one.

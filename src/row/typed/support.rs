@@ -1,10 +1,10 @@
 //! Helpers for implementations of [`Record`], both this crate's and derived ones.
 
 use crate::row::encode::{self, Fields, Sink};
-use crate::row::layout::Geometry;
-use crate::row::{Cell, MAX_DEPTH};
+use crate::row::layout::{Geometry, Slot};
+use crate::row::{Cell, DataType, MAX_DEPTH};
 
-use super::Record;
+use super::{Migration, Planner, Record};
 
 /// Adapts a view to [`Fields`], to encode it as a whole row.
 pub(crate) struct RecordFields<'a, T: Record>(pub(crate) T::View<'a>);
@@ -35,7 +35,34 @@ pub fn write_struct<T: Record>(view: T::View<'_>, out: &mut [u8]) {
 
 /// [`Record::holds`] of a struct or tuple.
 pub fn holds_struct<T: Record>(cell: Cell<'_>) -> bool {
-    T::holds_columns(cell.children())
+    cell.is_null() || T::holds_columns(cell.children())
+}
+
+/// [`Record::migration`] of a struct or tuple.
+pub fn migration_of_struct<T: Record>(stored: &DataType) -> Option<Migration> {
+    match stored {
+        DataType::Struct(stored) if *stored == T::schema() => Some(Migration::NONE),
+        DataType::Struct(stored) => T::migration_of_columns(stored),
+        _ => None,
+    }
+}
+
+/// Adds a field of type `T` to a plan. `default` gives what [`encoded`] gives, if the field has one.
+pub fn plan_field<'a, T: Record>(
+    planner: Planner<'a>,
+    name: &str,
+    default: Option<&dyn Fn() -> Option<Vec<u8>>>,
+) -> Option<Planner<'a>> {
+    planner.add(&T::field(name), T::migration, || default.map(|encode| encode()).or(T::NULLABLE.then_some(None)))
+}
+
+/// The bytes of a value, or `None` if it is null.
+pub fn encoded<T: Record>(view: T::View<'_>) -> Option<Vec<u8>> {
+    (!T::is_null(view)).then(|| {
+        let mut bytes = vec![0; if let Slot::Fixed(width) = T::SLOT { width.into() } else { T::payload_len(view) }];
+        T::write(view, &mut bytes);
+        bytes
+    })
 }
 
 /// [`Record::DEPTH`] of a type that contains types of these depths.

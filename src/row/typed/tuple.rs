@@ -5,7 +5,8 @@ use crate::row::layout::{Place, Slot};
 use crate::row::{Cell, DataType, Schema};
 
 use super::{
-    Element, NotNull, RawView, Record, RecordDatum, depth_around, holds_struct, schema_of, struct_len, write_struct,
+    Element, Migration, NotNull, Planner, RawView, Record, RecordDatum, depth_around, holds_struct,
+    migration_of_struct, plan_field, schema_of, struct_len, write_struct,
 };
 
 macro_rules! tuple {
@@ -19,6 +20,7 @@ macro_rules! tuple {
             const SLOT: Slot = Slot::Variable;
             const DEPTH: usize = depth_around(&[$($name::DEPTH),+]);
             const COLUMNS: &'static [Slot] = &[$($name::SLOT),+];
+            const SKIPS: bool = $($name::SKIPS)||+;
 
             #[inline(always)]
             fn view(&self) -> Self::View<'_> {
@@ -36,6 +38,17 @@ macro_rules! tuple {
 
             fn data_type() -> DataType {
                 DataType::Struct(Self::schema())
+            }
+
+            fn migration(stored: &DataType) -> Option<Migration> {
+                migration_of_struct::<Self>(stored)
+            }
+
+            /// Its fields have no names to be followed by, so it may neither gain nor lose one.
+            fn migration_of_columns(stored: &Schema) -> Option<Migration> {
+                let planner = Some(Planner::new(stored)).filter(|_| stored.fields().len() == Self::COLUMNS.len())?;
+                $(let planner = plan_field::<$name>(planner, &format!("_{}", $index + 1), None)?;)+
+                planner.finish_struct(&[])
             }
 
             fn holds(cell: Cell<'_>) -> bool {

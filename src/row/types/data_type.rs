@@ -1,5 +1,7 @@
 //! The column types, how each is physically stored, and [`Field`], which names one.
 
+use std::sync::Arc;
+
 use crate::row::layout::Slot;
 use crate::row::scalar::MAX_NARROW_PRECISION;
 
@@ -65,6 +67,9 @@ pub enum DataType {
     },
     /// `struct<...>`.
     Struct(Schema),
+    /// `enum(A,B)`, which Spark lacks: one of 1 to 256 names, as a byte that counts from 0. It is read as an `i8`, and
+    /// is `Int8` in Arrow.
+    Enum(Arc<[String]>),
 }
 
 /// How a type's values are held, with the meaning (date, duration, count) left out.
@@ -103,7 +108,7 @@ impl DataType {
         match self {
             Self::Void => Physical::Void,
             Self::Boolean => Physical::Bool,
-            Self::Int8 => Physical::I8,
+            Self::Int8 | Self::Enum(_) => Physical::I8,
             Self::Int16 => Physical::I16,
             Self::Int32 | Self::Date | Self::YearMonthInterval => Physical::I32,
             Self::Int64 | Self::Timestamp | Self::TimestampNtz | Self::Time(_) | Self::DayTimeInterval => Physical::I64,

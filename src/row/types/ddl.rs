@@ -1,11 +1,12 @@
 //! Spark DDL, read and printed.
 //!
-//! One addition to Spark's grammar: an array element or map value may be `NOT NULL`, so that every
-//! schema survives printing and parsing.
+//! Two additions to Spark's grammar let every schema survive printing and parsing: an array element or map value may
+//! be `NOT NULL`, and there is the type `enum(A,B)`.
 
 use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
 
+use super::schema::MAX_VARIANTS;
 use super::{DataType, Field, MAX_DEPTH, MAX_FIELDS, RowError, Schema};
 
 impl FromStr for Schema {
@@ -170,6 +171,7 @@ impl<'a> Parser<'a> {
             "variant" => DataType::Variant,
             "decimal" | "dec" | "numeric" => self.decimal()?,
             "interval" => self.interval()?,
+            "enum" => self.variants()?,
             nested @ ("array" | "map" | "struct") => self.nested(nested, depth + 1)?,
             _ => return Err(unknown),
         })
@@ -182,6 +184,15 @@ impl<'a> Parser<'a> {
         let number = self.number()?;
         self.expect(")", "`)`")?;
         Ok(Some(number))
+    }
+
+    fn variants(&mut self) -> Result<DataType, RowError> {
+        self.expect("(", "`(`")?;
+        let mut names = vec![self.name()?];
+        while names.len() < MAX_VARIANTS && self.accept(",") {
+            names.push(self.name()?);
+        }
+        self.expect(")", "`)`").map(|()| DataType::Enum(names.into()))
     }
 
     fn decimal(&mut self) -> Result<DataType, RowError> {
@@ -231,13 +242,16 @@ fn constraint(nullable: bool) -> &'static str {
     if nullable { "" } else { " NOT NULL" }
 }
 
+fn write_name(f: &mut Formatter<'_>, name: &str) -> fmt::Result {
+    let is_plain = name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|character| character.is_ascii() && is_word_character(character));
+    if is_plain { f.write_str(name) } else { write!(f, "`{}`", name.replace('`', "``")) }
+}
+
 fn write_fields(f: &mut Formatter<'_>, schema: &Schema, before_type: &str, between: &str) -> fmt::Result {
     for (index, field) in schema.fields().iter().enumerate() {
         f.write_str(if index == 0 { "" } else { between })?;
-        let name = field.name();
-        let is_plain = name.starts_with(|first: char| !first.is_ascii_digit())
-            && name.chars().all(|character| character.is_ascii() && is_word_character(character));
-        if is_plain { f.write_str(name) } else { write!(f, "`{}`", name.replace('`', "``")) }?;
+        write_name(f, field.name())?;
         write!(f, "{before_type}{}{}", field.data_type(), constraint(field.is_nullable()))?;
     }
     Ok(())
@@ -277,6 +291,12 @@ impl Display for DataType {
                 f.write_str("struct<")?;
                 write_fields(f, schema, ":", ",")?;
                 ">"
+            }
+            Self::Enum(names) => {
+                for (index, name) in names.iter().enumerate() {
+                    f.write_str(if index == 0 { "enum(" } else { "," }).and_then(|()| write_name(f, name))?;
+                }
+                ")"
             }
         };
         f.write_str(name)

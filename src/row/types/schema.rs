@@ -18,6 +18,9 @@ pub const MAX_DEPTH: usize = 64;
 /// How many types a schema may have, counting its columns and everything nested in them.
 pub const MAX_FIELDS: usize = 1 << 18;
 
+/// An enum is stored in one byte.
+pub(super) const MAX_VARIANTS: usize = 256;
+
 /// The columns of a row. Cloning is cheap.
 ///
 /// A schema comes from [`Schema::builder`], from Spark DDL through [`str::parse`], or from
@@ -163,6 +166,7 @@ impl Schema {
                 DataType::Array { element, .. } => 64 + nested(element),
                 DataType::Map { key, value, .. } => 128 + nested(key) + nested(value),
                 DataType::Struct(schema) => schema.heap_bytes(),
+                DataType::Enum(names) => names.iter().map(|name| name.len() + 64).sum(),
                 _ => 0,
             }
         }
@@ -184,6 +188,9 @@ impl Extent {
                 Err(format!("{data_type} needs 1 to {MAX_PRECISION} digits, and a scale no larger than that"))
             }
             DataType::Time(10..) => Err(format!("{data_type} is finer than nanoseconds")),
+            DataType::Enum(names) if !(1..=MAX_VARIANTS).contains(&names.len()) => {
+                Err(format!("an enum has 1 to {MAX_VARIANTS} variants, and this has {}", names.len()))
+            }
             DataType::Array { element, .. } => self.add(element, depth + 1),
             DataType::Map { key, value, .. } => self.add(key, depth + 1).and_then(|()| self.add(value, depth + 1)),
             DataType::Struct(schema) => {

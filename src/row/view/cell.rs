@@ -220,7 +220,7 @@ macro_rules! from_cell {
 
 from_cell! {
     bool: DataType::Boolean => |_, bytes| bytes[0] != 0;
-    i8: DataType::Int8 => |_, bytes| bytes[0] as i8;
+    i8: DataType::Int8 | DataType::Enum(_) => |_, bytes| bytes[0] as i8;
     i16: DataType::Int16 => |_, bytes| i16::from_le_bytes(bytes_at(bytes, 0));
     i32: DataType::Int32 | DataType::Date | DataType::YearMonthInterval => |_, bytes| i32::from_le_bytes(bytes_at(bytes, 0));
     i64: DataType::Int64 | DataType::Timestamp | DataType::TimestampNtz | DataType::Time(_) | DataType::DayTimeInterval

@@ -11,9 +11,10 @@ use crate::store::catalog::{self, Claim, OnMiss};
 use crate::store::flight::{self, Cycle, Waiter};
 use crate::store::policy::{Bid, GhostEntry};
 use crate::store::types::{BlockId, Counter, Error, Origin, Placement, StorageLevel};
-use crate::store::write::{BoxedSource, Chunker, Computation, Filled, Producer, Target};
+use crate::store::write::{BoxedSource, Chunker, Computation, Filled, Migrator, Producer, Target};
 
 use super::load::OpenFile;
+use super::migrated;
 use super::promote::promote;
 use super::reader::{FileRead, Reader, Recover};
 use super::recover::{has_delivered_only_groups, skip_delivered};
@@ -158,6 +159,11 @@ impl<'a, C: Codec> Finder<'a, C> {
             Bid::new(pin.view().candidate(None, speeds), Some(before), storage.catalog.now(), speeds)
         });
         let (target, is_suspect) = (&Target { layout, ..self.target.clone() }, needs_validation(self.target, &pin));
+        if is_suspect && let Some(migrator) = class.kind.restored_contents().and_then(|old| Migrator::new(codec, old)) {
+            let old = Target { storage, codec: migrator.stored.clone(), layout };
+            let old = Finder { target: &old, promotes: false, reads_ahead: false }.read_file(id, pin, &mut None)?;
+            return Ok(migrated::reader(target, id, migrator, old));
+        }
         storage.catalog.note_file_read(&pin);
         let mut file = OpenFile::of_block(pin);
         if is_suspect {

@@ -7,6 +7,7 @@ mod errand;
 mod export;
 mod find;
 mod load;
+mod migrated;
 mod promote;
 mod reader;
 mod recover;

@@ -22,6 +22,10 @@ impl<'a, C: Codec> Copier<'a, C> {
         let is_valid = from.codec().schema() == codec.schema() && items.start <= items.end && items.end <= from.len();
         is_valid.then_some(Self { from, rest: items })
     }
+
+    pub(crate) fn remaining(&self) -> usize {
+        self.rest.len()
+    }
 }
 
 impl<C: Codec> Source<C> for Copier<'_, C> {

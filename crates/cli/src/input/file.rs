@@ -5,14 +5,18 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use arrow_schema::{Schema, SchemaRef};
+use anyhow::{Context, Result, anyhow, bail};
+use arrow_array::RecordBatch;
+use arrow_schema::{Field, Schema, SchemaRef};
 use offheap::row::{ArrowConverter, ArrowRows};
 use serde::{Deserialize, Serialize};
 
 use crate::args::{Format, LevelsArgs};
 
+use super::gzip::is_gzip;
+use super::hive::FolderColumns;
 use super::outline::{self, Mark, Outline, Piece};
+use super::parts::{self, Part};
 use super::{Batches, choose_columns, csv, ipc, json, parquet};
 
 const MIN_PARTITIONS: u64 = 16;
@@ -29,21 +33,20 @@ pub struct FileInput {
     /// Whether each of its rows and columns is cached, once.
     pub is_whole: bool,
     reader: Reader,
-    /// All the file's columns.
+    /// All the files' own columns.
     schema: SchemaRef,
+    /// The columns that come after those.
+    folder_columns: FolderColumns,
     columns: Vec<usize>,
     partitions: Vec<Vec<Piece>>,
 }
 
 #[derive(Serialize, Deserialize)]
 enum Reader {
-    Parquet,
+    Parquet(parquet::Reading),
     Ipc(ipc::Framing),
     Csv(csv::Dialect),
-    /// Numbers may be read as text only if the user asked for some column to be.
-    Json {
-        coerces: bool,
-    },
+    Json(json::Reading),
 }
 
 pub fn default_partitions(bytes: u64) -> u32 {
@@ -57,30 +60,30 @@ impl FileInput {
     }
 
     fn read_through(path: &Path, name: String, args: &LevelsArgs) -> Result<Self> {
-        let (metadata, limit) = (path.metadata()?, args.sample.unwrap_or(u64::MAX));
         let mut notes = Vec::new();
-        let (reader, outlines) = if metadata.is_dir() {
-            ensure!(args.format.is_none_or(|format| format == Format::Parquet), "only Parquet is read from a folder");
-            (Reader::Parquet, parquet::outline_folder(path, limit)?)
-        } else {
-            ensure!(metadata.is_file(), "it is not a regular file, and partitions must be read more than once");
-            ensure!(metadata.len() > 0, "the file is empty");
-            let (reader, outline) = outline_file(path, args, limit, &mut notes)?;
-            (reader, vec![(path.into(), outline)])
-        };
+        let (format, parts) = parts::find(path, args.format, &mut notes)?;
+        let (reader, outlines) = outline_parts(&parts, format, args, &mut notes)?;
+        let outlines: Vec<(OsString, Outline)> =
+            parts.iter().map(|part| part.path.clone().into()).zip(outlines).collect();
         let count = args
             .partitions
             .unwrap_or_else(|| default_partitions(outlines.iter().map(|(_, outline)| outline.bytes).sum()));
         let schema = Arc::new(common_schema(&outlines)?);
+        let folder_columns = FolderColumns::find(&parts, &schema, &args.text)?;
         let mut files: Vec<(OsString, Vec<Mark>)> =
             outlines.into_iter().map(|(path, outline)| (path, outline.marks)).collect();
-        if matches!(reader, Reader::Parquet) {
+        if matches!(reader, Reader::Parquet(_)) {
             parquet::split_row_groups(&mut files, count);
         }
-        let columns = choose_columns(
-            &schema.fields().iter().map(|field| field.name().as_str()).collect::<Vec<_>>(),
-            &args.columns,
-        )?;
+        for (_, marks) in files.iter_mut().filter(|(path, marks)| is_gzip(path.as_ref()) && marks.len() > 2) {
+            marks.drain(1..marks.len() - 1);
+        }
+        let all = all_fields(&schema, &folder_columns);
+        let names: Vec<&str> = all.iter().map(|field| field.name().as_str()).collect();
+        let columns = choose_columns(&names, &args.columns)?;
+        if matches!(reader, Reader::Csv(_)) {
+            choose_columns(&names, &args.text)?;
+        }
         let bytes = files.iter().map(|(path, _)| Ok(std::fs::metadata(path)?.len())).sum::<Result<u64>>()?;
         let is_whole = args.sample.is_none() && args.columns.is_empty();
         let input = Self {
@@ -90,6 +93,7 @@ impl FileInput {
             is_whole,
             reader,
             schema,
+            folder_columns,
             columns,
             partitions: outline::partition(&files, count),
         };
@@ -102,7 +106,8 @@ impl FileInput {
     }
 
     pub fn converter(&self) -> Result<ArrowConverter> {
-        Ok(ArrowConverter::new(Arc::new(self.schema.project(&self.columns)?))?)
+        let all = all_fields(&self.schema, &self.folder_columns);
+        Ok(ArrowConverter::new(Arc::new(Schema::new(all).project(&self.columns)?))?)
     }
 
     /// Reads one partition, batch by batch. An error is one line that names its file.
@@ -112,13 +117,12 @@ impl FileInput {
         converter: &'a ArrowConverter,
     ) -> impl Iterator<Item = Result<ArrowRows, String>> + Send + 'a {
         // Readers want their columns in the file's order, and each once.
-        let mut read_columns = self.columns.clone();
+        let in_files = self.schema.fields().len();
+        let mut read_columns: Vec<_> = self.columns.iter().copied().filter(|&column| column < in_files).collect();
         read_columns.sort_unstable();
         read_columns.dedup();
-        let order: Vec<usize> =
-            self.columns.iter().map(|column| read_columns.partition_point(|read| read < column)).collect();
         self.partitions[partition as usize].iter().flat_map(move |piece| {
-            let (read_columns, order) = (read_columns.clone(), order.clone());
+            let read_columns = read_columns.clone();
             let (mut opened, mut rows_left): (Option<Batches>, u64) = (None, piece.rows());
             let mut next_rows = move || -> Result<Option<ArrowRows>> {
                 if rows_left == 0 {
@@ -132,7 +136,12 @@ impl FileInput {
                     batches.next().context("it has fewer rows than it had; was it changed during the run?")??;
                 let batch = batch.slice(0, batch.num_rows().min(rows_left as usize));
                 rows_left -= batch.num_rows() as u64;
-                Ok(Some(converter.rows(&batch.project(&order)?)?))
+                let arrays = self.columns.iter().map(|&column| match column.checked_sub(in_files) {
+                    Some(number) => self.folder_columns.array(number, piece.path.as_ref(), batch.num_rows()),
+                    None => Ok(Arc::clone(batch.column(read_columns.partition_point(|&read| read < column)))),
+                });
+                let arrays = arrays.collect::<Result<Vec<_>>>()?.into_iter().map(|array| ("", array));
+                Ok(Some(converter.rows(&RecordBatch::try_from_iter(arrays)?)?))
             };
             std::iter::from_fn(move || {
                 without_panics(&mut next_rows)
@@ -144,32 +153,50 @@ impl FileInput {
 
     fn open(&self, piece: &Piece, columns: &[usize]) -> Result<Batches> {
         match &self.reader {
-            Reader::Parquet => parquet::open(piece, columns),
+            Reader::Parquet(reading) => reading.open(piece, columns),
             Reader::Ipc(framing) => ipc::open(piece, columns, framing),
             Reader::Csv(dialect) => dialect.open(piece, &self.schema, columns),
-            Reader::Json { coerces } => json::open(piece, &self.schema, columns, *coerces),
+            Reader::Json(reading) => reading.open(piece, &self.schema, columns),
         }
     }
 }
 
-fn outline_file(path: &Path, args: &LevelsArgs, limit: u64, notes: &mut Vec<String>) -> Result<(Reader, Outline)> {
-    let format = args.format.map_or_else(|| Format::of(path), Ok)?;
+/// There is an outline for each part.
+fn outline_parts(
+    parts: &[Part],
+    format: Format,
+    args: &LevelsArgs,
+    notes: &mut Vec<String>,
+) -> Result<(Reader, Vec<Outline>)> {
+    let limit = args.sample.unwrap_or(u64::MAX);
     Ok(match format {
-        Format::Parquet => (Reader::Parquet, parquet::outline(path, limit)?),
-        Format::Arrow => ipc::outline(path, limit)
-            .map(|(framing, outline)| (Reader::Ipc(framing), outline))
-            .context("as Arrow IPC")?,
-        Format::Jsonl => (Reader::Json { coerces: !args.text.is_empty() }, json::outline(path, limit, args)?),
+        Format::Parquet => {
+            let (reading, outlines) = parquet::outline(parts, limit, &args.columns, notes)?;
+            (Reader::Parquet(reading), outlines)
+        }
+        Format::Arrow => {
+            let (framing, outline) = ipc::outline(&parts[0].path, limit).context("as Arrow IPC")?;
+            (Reader::Ipc(framing), vec![outline])
+        }
+        Format::Jsonl => {
+            let (reading, outlines) = json::outline(parts, args, notes)?;
+            (Reader::Json(reading), outlines)
+        }
         Format::Csv | Format::Tsv => {
-            let (dialect, outline) = csv::outline(path, format, args, notes)?;
-            (Reader::Csv(dialect), outline)
+            let (dialect, outlines) = csv::outline(parts, format, args, notes)?;
+            (Reader::Csv(dialect), outlines)
         }
     })
 }
 
+fn all_fields(in_files: &Schema, folder_columns: &FolderColumns) -> Vec<Field> {
+    let own = in_files.fields().iter().map(|field| field.as_ref().clone());
+    own.chain(folder_columns.fields.iter().cloned()).collect()
+}
+
 /// The files' columns, which must be alike but for whether they may be null.
 fn common_schema(outlines: &[(OsString, Outline)]) -> Result<Schema> {
-    let Some((first_path, first)) = outlines.first() else { bail!("the folder has no .parquet files") };
+    let (first_path, first) = &outlines[0];
     let mut fields: Vec<_> = first.schema.fields().iter().map(|field| field.as_ref().clone()).collect();
     for (path, Outline { schema, .. }) in outlines {
         let differs = |what: String| anyhow!("{} differs from {}: {what}", path.display(), first_path.display());

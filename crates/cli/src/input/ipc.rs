@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
+use arrow_ipc::Endianness;
 use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_schema::Schema;
 use serde::{Deserialize, Serialize};
@@ -78,6 +79,8 @@ fn walk_stream(
             arrow_ipc::root_as_message(&header).map_err(|_| anyhow!("the message at byte {start} is damaged"))?;
         let end = file.stream_position()? + u64::try_from(message.bodyLength())?;
         ensure!(end <= file_len, "it is cut short");
+        let is_native = message.header_as_schema().is_none_or(|schema| schema.endianness() == Endianness::Little);
+        ensure!(is_native, "its byte order is big-endian; write it again on a little-endian machine");
         file.seek_relative(message.bodyLength())?;
         match message.header_as_record_batch() {
             Some(batch) if !add_batch(u64::try_from(batch.length())?, end) => break,

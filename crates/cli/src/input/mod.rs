@@ -3,12 +3,16 @@
 
 mod columns;
 mod csv;
+mod digits;
 mod file;
 mod format;
+mod gzip;
+mod hive;
 mod ipc;
 mod json;
 mod outline;
 mod parquet;
+mod parts;
 
 pub use columns::choose_columns;
 pub use file::{FileInput, default_partitions};

@@ -2,11 +2,13 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom, Take};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Take};
 use std::ops::Range;
 
 use arrow_schema::Schema;
 use serde::{Deserialize, Serialize};
+
+use super::gzip::{is_gzip, open_text};
 
 /// A text file keeps between this many marks and twice as many, however long it is.
 const TEXT_MARKS: usize = 1 << 16;
@@ -41,6 +43,17 @@ impl Piece {
 
     pub(super) fn bytes(&self) -> io::Result<Take<BufReader<File>>> {
         open_range(&self.path, self.span.start.position..self.span.end.position)
+    }
+
+    /// The same for a text file, whose positions count its bytes once decompressed.
+    pub(super) fn text(&self) -> io::Result<Box<dyn BufRead + Send>> {
+        let (start, end) = (self.span.start.position, self.span.end.position);
+        if !is_gzip(self.path.as_ref()) {
+            return Ok(Box::new(self.bytes()?));
+        }
+        let mut text = open_text(self.path.as_ref())?;
+        io::copy(&mut text.by_ref().take(start), &mut io::sink())?;
+        Ok(Box::new(text.take(end - start)))
     }
 }
 

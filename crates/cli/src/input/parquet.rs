@@ -3,50 +3,176 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use arrow_schema::{DataType, Field, FieldRef, Schema, TimeUnit};
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-
-use crate::args::Format;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::basic::{ConvertedType, Type as PhysicalType};
+use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
+use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
+use serde::{Deserialize, Serialize};
 
 use super::outline::{Mark, Outline, Piece};
+use super::parts::Part;
 use super::{BATCH_ROWS, Batches};
 
-pub(super) fn outline(path: &Path, limit: u64) -> Result<Outline> {
-    let reader = ParquetRecordBatchReaderBuilder::try_new(File::open(path)?)?;
-    let (mut marks, mut row, mut bytes) = (vec![Mark { row: 0, position: 0 }], 0, 0);
-    for group in reader.metadata().row_groups() {
-        if row < limit {
-            row = (row + u64::try_from(group.num_rows())?).min(limit);
-            bytes += u64::try_from(group.total_byte_size()).unwrap_or(0);
-            marks.push(Mark { row, position: 0 });
-        }
-    }
-    Ok(Outline { schema: reader.schema().as_ref().clone(), marks, bytes })
+/// What is the same for all the files of an input.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Reading {
+    /// The columns whose strings are read as binary, because some are not UTF-8.
+    binary: Vec<String>,
 }
 
-/// The Parquet files in and below a folder. Names that start with `_` or `.` are the writer's own
-/// records and unfinished work, which Spark and Hive pass over too.
-pub(super) fn outline_folder(folder: &Path, mut limit: u64) -> Result<Vec<(OsString, Outline)>> {
-    let is_data = |entry: &walkdir::DirEntry| {
-        entry.depth() == 0 || !matches!(entry.file_name().as_encoded_bytes(), [b'_' | b'.', ..])
-    };
-    let mut outlines = Vec::new();
-    for entry in walkdir::WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_data)
-    {
-        let entry = entry?;
-        // Hive writes its files with no extension.
-        let is_parquet = entry.path().extension().is_none()
-            || Format::of(entry.path()).is_ok_and(|format| format == Format::Parquet);
-        if entry.file_type().is_file() && is_parquet {
-            let outline = outline(entry.path(), limit)
-                .with_context(|| entry.path().strip_prefix(folder).unwrap_or(folder).display().to_string())?;
-            limit -= outline.marks.last().map_or(0, |mark| mark.row);
-            outlines.push((entry.into_path().into(), outline));
-        }
+/// `wanted` are the columns that will be read, or none for all.
+pub(super) fn outline(
+    parts: &[Part],
+    mut limit: u64,
+    wanted: &[String],
+    notes: &mut Vec<String>,
+) -> Result<(Reading, Vec<Outline>)> {
+    let (mut reading, mut all_marks) = (Reading::default(), Vec::new());
+    for part in parts {
+        let marks = part.blame(reading.look_through(&part.path, limit, wanted, notes))?;
+        limit -= marks.0.last().map_or(0, |mark| mark.row);
+        all_marks.push(marks);
     }
-    Ok(outlines)
+    let outlines = parts.iter().zip(all_marks).map(|(part, (marks, bytes))| {
+        Ok(Outline { schema: reading.reader(&part.path)?.schema().as_ref().clone(), marks, bytes })
+    });
+    let outlines = outlines.collect::<Result<_>>()?;
+    Ok((reading, outlines))
+}
+
+impl Reading {
+    /// The file's marks and its size once decompressed.
+    fn look_through(
+        &mut self,
+        path: &Path,
+        limit: u64,
+        wanted: &[String],
+        notes: &mut Vec<String>,
+    ) -> Result<(Vec<Mark>, u64)> {
+        let reader = self.reader(path).map_err(|error| match path.extension() {
+            None => {
+                error.context("as Parquet (for Hive's text, add --format csv --delimiter ^A --no-header --null '\\N')")
+            }
+            Some(_) => error,
+        })?;
+        let (mut marks, mut row, mut bytes) = (vec![Mark { row: 0, position: 0 }], 0, 0);
+        for group in reader.metadata().row_groups() {
+            if row < limit {
+                row = (row + u64::try_from(group.num_rows())?).min(limit);
+                bytes += u64::try_from(group.total_byte_size()).unwrap_or(0);
+                marks.push(Mark { row, position: 0 });
+            }
+        }
+        let schema = reader.parquet_schema();
+        for (leaf, column) in schema.columns().iter().enumerate() {
+            let name = schema.get_column_root(leaf).name().to_owned();
+            if !wanted.is_empty() && !wanted.iter().any(|wanted| wanted.trim() == name) || self.binary.contains(&name) {
+                continue;
+            }
+            let int96 = format!("column `{name}` is INT96, and is read to the microsecond, as Spark reads it");
+            if column.physical_type() == PhysicalType::INT96 && !notes.contains(&int96) {
+                notes.push(int96);
+            }
+            if column.converted_type() == ConvertedType::UTF8 && self.has_other_text(path, leaf, row)? {
+                notes.push(format!("column `{name}` is read as binary, because not all of its strings are UTF-8"));
+                self.binary.push(name);
+            }
+        }
+        Ok((marks, bytes))
+    }
+
+    /// Any other fault in the column is left for the run to meet.
+    fn has_other_text(&self, path: &Path, leaf: usize, rows: u64) -> Result<bool> {
+        let reader = self.reader(path)?;
+        let root = ProjectionMask::roots(reader.parquet_schema(), [reader.parquet_schema().get_column_root_idx(leaf)]);
+        let mut batches = reader.with_projection(root).with_limit(rows as usize).build()?;
+        Ok(batches.find_map(Result::err).is_some_and(|error| error.to_string().to_uppercase().contains("UTF")))
+    }
+
+    fn reader(&self, path: &Path) -> Result<ParquetRecordBatchReaderBuilder<File>> {
+        let file = File::open(path)?;
+        let stated = ParquetMetaDataReader::new().parse_and_finish(&file)?;
+        let (footer, groups) = (stated.file_metadata(), stated.row_groups().to_vec());
+        let columns = footer.schema().get_fields().iter().map(|column| {
+            match self.binary.iter().any(|name| name == column.name()) {
+                true => without_strings(column),
+                false => Ok(Arc::clone(column)),
+            }
+        });
+        let root =
+            Type::group_type_builder(footer.schema().name()).with_fields(columns.collect::<Result<_>>()?).build()?;
+        // Old writers left a wrong count in the footer, and the reader gives no rows at all if that is 0.
+        let rows =
+            groups.iter().try_fold(0_i64, |sum, group| sum.checked_add(group.num_rows())).context("it is damaged")?;
+        let (schema, extras) = (Arc::new(SchemaDescriptor::new(Arc::new(root))), footer.key_value_metadata().cloned());
+        let footer = FileMetaData::new(footer.version(), rows, None, extras, Arc::clone(&schema), None);
+        // A stored Arrow schema would make strings of those columns again.
+        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(!self.binary.is_empty());
+        let metadata = Arc::new(ParquetMetaData::new(footer, groups));
+        let mut metadata = ArrowReaderMetadata::try_new(metadata, options)?;
+        if schema.columns().iter().any(|column| column.physical_type() == PhysicalType::INT96) {
+            let is_int96 = &mut schema.columns().iter().map(|column| column.physical_type() == PhysicalType::INT96);
+            let fields: Vec<_> = metadata.schema().fields().iter().map(|field| in_micros(field, is_int96)).collect();
+            let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
+            metadata = ArrowReaderMetadata::try_new(Arc::clone(metadata.metadata()), options)?;
+        }
+        Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata))
+    }
+
+    pub(super) fn open(&self, piece: &Piece, columns: &[usize]) -> Result<Batches> {
+        let reader = self.reader(piece.path.as_ref())?;
+        let (mut groups, mut skipped, mut start) = (Vec::new(), 0, 0);
+        for (index, group) in reader.metadata().row_groups().iter().enumerate() {
+            let end = start + group.num_rows() as u64;
+            if end <= piece.span.start.row {
+                skipped = end;
+            } else if start < piece.span.end.row {
+                groups.push(index);
+            }
+            start = end;
+        }
+        let mask = ProjectionMask::roots(reader.parquet_schema(), columns.iter().copied());
+        let reader = reader
+            .with_row_groups(groups)
+            .with_offset((piece.span.start.row - skipped) as usize)
+            .with_limit(piece.rows() as usize);
+        Ok(Box::new(reader.with_projection(mask).with_batch_size(BATCH_ROWS).build()?))
+    }
+}
+
+/// The reader checks the text of any column that is marked as a string, whatever type it is asked for.
+fn without_strings(column: &TypePtr) -> Result<TypePtr> {
+    let info = column.get_basic_info();
+    Ok(Arc::new(match column.as_ref() {
+        Type::PrimitiveType { .. } if info.converted_type() != ConvertedType::UTF8 => return Ok(Arc::clone(column)),
+        Type::PrimitiveType { physical_type, .. } => {
+            Type::primitive_type_builder(info.name(), *physical_type).with_repetition(info.repetition()).build()?
+        }
+        Type::GroupType { fields, .. } => {
+            let fields = fields.iter().map(without_strings).collect::<Result<_>>()?;
+            Type::GroupType { basic_info: info.clone(), fields }
+        }
+    }))
+}
+
+/// As nanoseconds, which is the reader's default, INT96 wraps outside the years 1677 to 2262. `is_int96` has an item
+/// for each leaf, in order.
+fn in_micros(field: &FieldRef, is_int96: &mut dyn Iterator<Item = bool>) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::List(element) => DataType::List(in_micros(element, is_int96)),
+        DataType::LargeList(element) => DataType::LargeList(in_micros(element, is_int96)),
+        DataType::FixedSizeList(element, size) => DataType::FixedSizeList(in_micros(element, is_int96), *size),
+        DataType::Map(entries, is_sorted) => DataType::Map(in_micros(entries, is_int96), *is_sorted),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| in_micros(field, is_int96)).collect()),
+        _ if is_int96.next() == Some(true) => DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())),
+        leaf => leaf.clone(),
+    };
+    Arc::new(Field::clone(field).with_data_type(data_type))
 }
 
 /// Adds marks inside the row groups that are larger than a partition. Starting at one skips the
@@ -62,24 +188,4 @@ pub(super) fn split_row_groups(files: &mut [(OsString, Vec<Mark>)], partitions: 
         });
         *marks = std::iter::once(0).chain(split).map(|row| Mark { row, position: 0 }).collect();
     }
-}
-
-pub(super) fn open(piece: &Piece, columns: &[usize]) -> Result<Batches> {
-    let reader = ParquetRecordBatchReaderBuilder::try_new(File::open(&piece.path)?)?;
-    let (mut groups, mut skipped, mut start) = (Vec::new(), 0, 0);
-    for (index, group) in reader.metadata().row_groups().iter().enumerate() {
-        let end = start + group.num_rows() as u64;
-        if end <= piece.span.start.row {
-            skipped = end;
-        } else if start < piece.span.end.row {
-            groups.push(index);
-        }
-        start = end;
-    }
-    let mask = ProjectionMask::roots(reader.parquet_schema(), columns.iter().copied());
-    let reader = reader
-        .with_row_groups(groups)
-        .with_offset((piece.span.start.row - skipped) as usize)
-        .with_limit(piece.rows() as usize);
-    Ok(Box::new(reader.with_projection(mask).with_batch_size(BATCH_ROWS).build()?))
 }

@@ -1,4 +1,5 @@
 mod saved_files;
+mod written_by_engines;
 
 use std::fs::{self, File};
 use std::path::Path;

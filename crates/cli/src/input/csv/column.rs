@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use arrow_schema::DataType;
 
 use crate::args::Decimals;
+use crate::input::digits::is_rounded;
 
 use super::spelling::{Notation, Spelling};
 
@@ -21,6 +22,8 @@ pub(super) struct Column<'a> {
     witness: (u64, String),
     /// With no point or comma in any value, it does not matter which of them marks a fraction.
     has_marks: bool,
+    /// The first value that has more digits than a double.
+    long_number: Option<String>,
 }
 
 impl<'a> Column<'a> {
@@ -31,6 +34,7 @@ impl<'a> Column<'a> {
             values: 0,
             texts: 0,
             has_marks: false,
+            long_number: None,
             witness: Default::default(),
         }
     }
@@ -41,6 +45,9 @@ impl<'a> Column<'a> {
         let before = self.possible.len();
         self.has_marks = self.has_marks || before > 0 && value.contains(['.', ',']);
         self.possible.retain(|spelling| spelling.reads(value));
+        if !self.possible.is_empty() && self.long_number.is_none() && is_rounded(value) {
+            self.long_number = Some(value.to_owned());
+        }
         let is_first_text = self.possible.is_empty() && !self.is_typed(value) && {
             self.texts += 1;
             self.texts == 1
@@ -82,6 +89,9 @@ impl<'a> Column<'a> {
         if let Some(rival) = rival {
             let (one, other) = (first.notation.flag(), rival.notation.flag());
             bail!("line {line}: `{value}` in column `{name}` can be read in two ways; add {one} or {other}");
+        }
+        if let Some(number) = self.long_number.as_ref().filter(|_| first.data_type == DataType::Float64) {
+            notes.push(format!("column `{name}` has numbers such as {number} that a double rounds; --text keeps them"));
         }
         match first {
             Spelling { data_type: DataType::Utf8, .. } => {

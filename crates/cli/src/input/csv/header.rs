@@ -1,18 +1,35 @@
 //! Finds the delimiter and the header row.
 
-use std::fs::File;
 use std::io::Read;
-use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 use csv::{Reader, ReaderBuilder, StringRecord};
+use serde::{Deserialize, Serialize};
+
+use crate::input::parts::Part;
 
 const DELIMITERS: &[u8] = b",;\t|";
 const SNIFFED_BYTES: u64 = 64 << 10;
 const MOST_TITLE_ROWS: usize = 20;
 
-pub(super) fn records<R: Read>(source: R, delimiter: u8) -> Reader<R> {
-    ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(source)
+/// How a text is cut into fields.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Syntax {
+    pub(super) delimiter: u8,
+    /// Whether a backslash escapes what follows it in a quoted field.
+    pub(super) has_escapes: bool,
+}
+
+impl Syntax {
+    pub(super) fn records<R: Read>(self, source: R) -> Reader<R> {
+        let escape = self.has_escapes.then_some(b'\\');
+        ReaderBuilder::new()
+            .delimiter(self.delimiter)
+            .escape(escape)
+            .has_headers(false)
+            .flexible(true)
+            .from_reader(source)
+    }
 }
 
 pub(super) fn filled_fields(record: &StringRecord) -> usize {
@@ -37,9 +54,9 @@ pub(super) fn explain(error: csv::Error) -> anyhow::Error {
 
 /// Detects the delimiter. `usual` is the one that the file's extension implies. It wins if the first line contains
 /// it and lacks the detected one.
-pub(super) fn sniff_delimiter(path: &Path, usual: u8) -> Result<u8> {
+pub(super) fn sniff_delimiter(part: &Part, usual: u8) -> Result<u8> {
     let mut start = Vec::new();
-    File::open(path)?.take(SNIFFED_BYTES).read_to_end(&mut start)?;
+    part.text()?.take(SNIFFED_BYTES).read_to_end(&mut start)?;
     let first_line = start.split(|&byte| byte == b'\n').next().unwrap_or_default();
     let sniffed = csv_nose::Sniffer::new().sniff_bytes(&start).map_or(usual, |found| found.dialect.delimiter);
     let is_doubtful = first_line.contains(&usual) && !first_line.contains(&sniffed);
@@ -47,10 +64,10 @@ pub(super) fn sniff_delimiter(path: &Path, usual: u8) -> Result<u8> {
 }
 
 /// How many records lie above the header. A title is a row with only its first field filled.
-pub(super) fn count_titles(path: &Path, delimiter: u8) -> Result<usize> {
+pub(super) fn count_titles(part: &Part, syntax: Syntax) -> Result<usize> {
     let is_title = |record: &StringRecord| record.iter().skip(1).all(|field| field.trim().is_empty());
     let rows: Vec<StringRecord> =
-        records(File::open(path)?, delimiter).into_records().take(MOST_TITLE_ROWS).map_while(Result::ok).collect();
+        syntax.records(part.text()?).into_records().take(MOST_TITLE_ROWS).map_while(Result::ok).collect();
     // If the first wide row is the last, it is more likely a stray one in a file of one column.
     Ok(rows.iter().position(|row| !is_title(row)).filter(|position| position + 1 < rows.len()).unwrap_or(0))
 }

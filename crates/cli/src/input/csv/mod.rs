@@ -1,7 +1,8 @@
-//! CSV and TSV with a header row. A mark is the byte offset of a record.
+//! CSV and TSV. A mark is the byte offset of a record.
 
 mod column;
 mod header;
+mod quoting;
 mod spelling;
 mod table;
 

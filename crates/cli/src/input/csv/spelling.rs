@@ -92,6 +92,7 @@ impl Spelling {
                         _ => time.nanosecond().is_multiple_of(1000),
                     })
             }
+            DataType::Null => false,
             _ => is_whole,
         }
     }
