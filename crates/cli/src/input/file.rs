@@ -69,7 +69,7 @@ impl FileInput {
             .partitions
             .unwrap_or_else(|| default_partitions(outlines.iter().map(|(_, outline)| outline.bytes).sum()));
         let schema = Arc::new(common_schema(&outlines)?);
-        let folder_columns = FolderColumns::find(&parts, &schema, &args.text)?;
+        let folder_columns = FolderColumns::find(&parts, &schema, &args.text, &mut notes);
         let mut files: Vec<(OsString, Vec<Mark>)> =
             outlines.into_iter().map(|(path, outline)| (path, outline.marks)).collect();
         if matches!(reader, Reader::Parquet(_)) {

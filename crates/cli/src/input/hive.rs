@@ -1,10 +1,10 @@
 //! Columns whose values are in the names of `key=value` folders, and not in the files below them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use arrow_array::{ArrayRef, StringArray};
 use arrow_schema::{DataType, Field, Schema};
 use chrono::NaiveDate;
@@ -22,15 +22,22 @@ pub(super) struct FolderColumns {
 
 impl FolderColumns {
     /// A key that is also one of the files' own columns is read from the files.
-    pub(super) fn find(parts: &[Part], in_files: &Schema, as_text: &[String]) -> Result<Self> {
-        let keys_of = |part: &Part| pairs(&part.within).map(|(key, _)| key).collect::<Vec<_>>();
-        let keys = keys_of(&parts[0]);
-        for part in parts {
-            let (first, this) = (parts[0].within.display(), part.within.display());
-            ensure!(
-                keys_of(part) == keys,
-                "{this} is under other `key=value` folders than {first}; name one subfolder"
-            );
+    pub(super) fn find(parts: &[Part], in_files: &Schema, as_text: &[String], notes: &mut Vec<String>) -> Self {
+        let (mut keys, mut uneven) = (Vec::new(), BTreeSet::new());
+        for (key, _) in parts.iter().flat_map(|part| pairs(&part.within)) {
+            if keys.contains(&key) || uneven.contains(&key) {
+                continue;
+            }
+            match parts.iter().find(|part| pairs(&part.within).all(|(other, _)| other != key)) {
+                Some(part) => {
+                    notes.push(format!(
+                        "`{key}` is not a column, because {} is under no such folder",
+                        part.within.display()
+                    ));
+                    uneven.insert(key);
+                }
+                None => keys.push(key),
+            }
         }
         let field = |key: &String| {
             let values = || parts.iter().filter_map(|part| value_of(&part.within, key));
@@ -45,7 +52,7 @@ impl FolderColumns {
             };
             Field::new(key, data_type, true)
         };
-        Ok(Self { fields: keys.iter().filter(|key| in_files.index_of(key).is_err()).map(field).collect() })
+        Self { fields: keys.iter().filter(|key| in_files.index_of(key).is_err()).map(field).collect() }
     }
 
     /// Column `number` of these, for some rows of the file at `path`.

@@ -115,7 +115,7 @@ fn key_value_folders_are_columns() {
     );
     assert_eq!(contents(&folder, "t --columns zone,year"), expected([zones, years]));
     assert_eq!(contents(&folder, "codes"), expected([("id", numbers([1])), ("code", texts([Some("007")]))]));
-    assert_says(&folder, "uneven", false, &["part-0.json is under other `key=value` folders"]);
+    assert_says(&folder, "uneven", true, &["`a` is not a column, because part-0.json"]);
 
     fs::create_dir_all(folder.path().join("p/year=2023")).unwrap();
     write_parquet(&folder.path().join("p/year=2023/part-0.parquet"), &table(0..2), 100);
