@@ -181,7 +181,10 @@ fn what_views_share_is_stored_once() {
     );
     let nested = ListArray::new(field_of(&strings), OffsetBuffer::from_lengths([2; 4096]), strings.clone(), None);
     let bytes = arrow_cast::cast(&strings, &DataType::BinaryView).unwrap();
-    for source in [strings, bytes, Arc::new(windows), Arc::new(nested)].map(batch) {
+    let windows: ArrayRef = Arc::new(windows);
+    let in_struct: ArrayRef = Arc::new(StructArray::from(vec![(field_of(&windows), windows.clone())]));
+    let in_list = ListArray::new(field_of(&in_struct), OffsetBuffer::from_lengths([2; 4096]), in_struct, None);
+    for source in [strings, bytes, windows, Arc::new(in_list.slice(9, 4000)), Arc::new(nested)].map(batch) {
         for level in [StorageLevel::OFF_HEAP_ONLY, StorageLevel::MEMORY_ONLY_SER] {
             let (found, size) = through_columns(&source, level);
             assert!(found == source && size < 200_000, "{size} bytes of {} at {level}", source.schema());

@@ -158,6 +158,12 @@ fn attributes_say_how_a_field_is_stored() {
     assert_eq!(Host::schema().to_string(), "ip string NOT NULL, hashes array<bigint NOT NULL> NOT NULL, seen bigint");
     assert_eq!((host.view().address(), &*host.view().hashes().to_slice()), (host.address, &host.hashes[..]));
 
+    assert_eq!(passing([U64(u64::MAX), U64(1)], &col(0).eq(U64(u64::MAX))), 1);
+
+    #[derive(Record)]
+    struct Id<Of>(i64, #[record(skip)] std::marker::PhantomData<Of>);
+    assert_eq!(Id::<Ipv4Addr>::schema().to_string(), "_1 bigint NOT NULL");
+
     // As an object too, a skipped field holds nothing that the budget does not know of.
     let (store, large) = (store(), Host { buffer: vec![0; 1 << 20], ..host.clone() });
     let _ = store.put(id(), StorageLevel::MEMORY_ONLY, Origin::Irreplaceable, [vec![large]]).unwrap();
@@ -329,6 +335,24 @@ fn any_other_change_names_its_field() {
     assert_refused::<_, Wider<Option<i32>>>(point(1), "`x` was required, and is now optional");
     assert_refused::<_, Required>(point(1), "new: `y`");
     assert_refused::<_, (i32,)>((1, 2), "gone: `_2`");
+
+    // Which of its fields went cannot be told.
+    #[derive(Record, Debug, PartialEq)]
+    struct Unnamed(i32);
+    assert_refused::<_, Unnamed>((1, 2), "gone: `_2`");
+
+    // Keys that differed only in the lost field would become one.
+    #[derive(Record, Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+    struct Pair {
+        a: i8,
+        b: i8,
+    }
+    #[derive(Record, Debug, PartialEq, Eq, PartialOrd, Ord)]
+    struct Half {
+        a: i8,
+    }
+    assert_refused::<_, BTreeSet<Half>>(BTreeSet::from([Pair { a: 1, b: 2 }]), "gone: `value.b`");
+    assert_refused::<_, BTreeMap<Half, i8>>(BTreeMap::from([(Pair { a: 1, b: 2 }, 3_i8)]), "gone: `value.b`");
 }
 
 #[test]
@@ -345,7 +369,7 @@ fn an_enum_keeps_its_meaning_when_variants_are_added_or_reordered() {
     enum Motion {
         Stop,
         Say { suits: Vec<Later> },
-        Move(i32, Option<i8>, #[record(default)] bool),
+        Move(i32, Option<i8>),
         Start,
     }
     let read = read_as::<_, Later>(&[Suit::Clubs, Suit::Hearts, Suit::Spades]);
@@ -354,9 +378,6 @@ fn an_enum_keeps_its_meaning_when_variants_are_added_or_reordered() {
 
     let say = Event::Say { who: "".into(), suits: vec![Suit::Clubs], at: (0, Duration::ZERO) };
     let read = read_as::<_, Motion>(&[Event::Start, Event::Move(1, Some(2_i8)), say]);
-    assert_eq!(
-        read.unwrap(),
-        [Motion::Start, Motion::Move(1, Some(2), false), Motion::Say { suits: vec![Later::Clubs] }]
-    );
+    assert_eq!(read.unwrap(), [Motion::Start, Motion::Move(1, Some(2)), Motion::Say { suits: vec![Later::Clubs] }]);
     assert_refused::<_, Event<i8>>(Motion::Start, "gone: `Stop`");
 }

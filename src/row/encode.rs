@@ -6,6 +6,10 @@
 use super::layout::{self, Geometry, Layout, Placer, Slot, WIDE, padded, set_null, write_u32, write_u64};
 use super::table::{ChunkBuilder, Room, SpaceNeeded};
 
+/// A user's `with` function may give another value in each pass. The gap that this left would hold stale bytes, and in
+/// a compact row they would be read as text.
+const CHANGED: &str = "a field's stored value changed while it was being written";
+
 /// One value to be encoded into a row or array.
 pub trait Datum {
     /// How values of this type are stored.
@@ -46,8 +50,7 @@ pub(crate) fn append_row(table: &mut ChunkBuilder<'_>, layout: Layout, row: &imp
                     room.entry[..geometry.compact_bitmap().max(1)].fill(0);
                     let mut writer = CompactWriter { unwritten: size.0, room, placer: Placer::new(geometry) };
                     row.each(&mut writer);
-                    // A user's `with` function may give another value each time, and a gap would be read as text.
-                    assert!(writer.unwritten == 0, "a field's stored value changed while it was being written");
+                    assert!(writer.unwritten == 0, "{CHANGED}");
                 },
             )
         }
@@ -123,7 +126,9 @@ pub(crate) fn write_struct(row: &impl Fields, out: &mut [u8]) {
     let fields = row.geometry().fields;
     let end = layout::spark_header(fields);
     out[..end].fill(0);
-    row.each(&mut StructWriter { out, index: 0, slots: layout::spark_bitmap(fields), end });
+    let mut writer = StructWriter { out, index: 0, slots: layout::spark_bitmap(fields), end };
+    row.each(&mut writer);
+    assert!(writer.end == writer.out.len(), "{CHANGED}");
 }
 
 struct StructSize(usize);

@@ -140,17 +140,17 @@ fn items(record: &Record<'_>, variants: &[Variant<'_>]) -> TokenStream {
             match view { #(#views => #owned,)* }
         }
 
-        fn migration_of_columns(stored: &::offheap::row::Schema) -> ::core::option::Option<#private::Migration> {
-            let (columns, planner) = (<Self as ::offheap::Record>::schema(), #private::Planner::new(stored));
-            #(let planner = planner.add(
-                &columns.fields()[#numbers],
-                |stored| {
-                    let ::offheap::row::DataType::Struct(stored) = stored else { return ::core::option::Option::None };
+        fn migration_of_columns(__stored: &::offheap::row::Schema) -> ::core::option::Option<#private::Migration> {
+            let (__columns, __planner) = (<Self as ::offheap::Record>::schema(), #private::Planner::new(__stored));
+            #(let __planner = __planner.add(
+                &__columns.fields()[#numbers],
+                |__stored| {
+                    let ::offheap::row::DataType::Struct(__stored) = __stored else { return ::core::option::Option::None };
                     #migrations
                 },
                 || ::core::option::Option::Some(::core::option::Option::None),
             )?;)*
-            planner.finish_enum()
+            __planner.finish_enum()
         }
 
         fn holds_columns<'row>(cells: impl ::core::iter::Iterator<Item = ::offheap::row::Cell<'row>>) -> bool {

@@ -88,9 +88,13 @@ impl Fields<'_> {
         quote!(::offheap::__derive::depth_around(&[#(<#types as ::offheap::Record>::DEPTH),*]))
     }
 
+    /// Whether a field's own type need not be a record.
+    pub(crate) fn holds_other_types(&self) -> bool {
+        !self.skipped.is_empty() || self.stored.iter().any(|field| field.attributes.with.is_some())
+    }
+
     pub(crate) fn skips(&self) -> TokenStream {
-        let types = self.types();
-        let own = !self.skipped.is_empty() || self.stored.iter().any(|field| field.attributes.with.is_some());
+        let (types, own) = (self.types(), self.holds_other_types());
         quote!(#own #(|| <#types as ::offheap::Record>::SKIPS)*)
     }
 
@@ -100,7 +104,7 @@ impl Fields<'_> {
         quote!(true #(&& cells.next().is_none_or(<#types as ::offheap::Record>::holds))*)
     }
 
-    /// Statements that give the migration from the schema `stored`.
+    /// Statements that give the migration from the schema `__stored`.
     pub(crate) fn migration(&self) -> TokenStream {
         let plan = |field: &Field<'_>| {
             let (stored, label, value) = (field.stored_type(), &field.label, field.default_value());
@@ -111,14 +115,24 @@ impl Fields<'_> {
                 }
                 None => quote!(::core::option::Option::None),
             };
-            quote!(let planner = ::offheap::__derive::plan_field::<#stored>(planner, #label, #default)?;)
+            quote!(let __planner = ::offheap::__derive::plan_field::<#stored>(__planner, #label, #default)?;)
         };
         let plans = self.stored.iter().map(plan);
         let removed = self.removed.iter().chain(self.skipped.iter().map(|field| &field.label));
+        // Fields with no names cannot be followed, so any that came or went would shift the others.
+        let is_unnamed =
+            |field: &Field<'_>| matches!(field.member, Member::Unnamed(_)) && field.attributes.rename.is_none();
+        let count = self.stored.len();
+        let same_count = self
+            .stored
+            .iter()
+            .any(is_unnamed)
+            .then(|| quote!(if __stored.fields().len() != #count { return ::core::option::Option::None; }));
         quote! {
-            let planner = ::offheap::__derive::Planner::new(stored);
+            #same_count
+            let __planner = ::offheap::__derive::Planner::new(__stored);
             #(#plans)*
-            planner.finish_struct(&[#(#removed),*])
+            __planner.finish_struct(&[#(#removed),*])
         }
     }
 }

@@ -14,10 +14,15 @@ pub(crate) fn bounded<'a>(record: &Record<'_>, all_fields: impl Iterator<Item = 
     let mut generics = record.generics.clone();
     let parameters: Vec<Ident> = generics.type_params().map(|parameter| parameter.ident.clone()).collect();
     let predicates = &mut generics.make_where_clause().predicates;
+    let all_fields: Vec<_> = all_fields.filter(|_| !record.generics.params.is_empty()).collect();
     for parameter in &parameters {
-        predicates.push(parse_quote!(#parameter: ::offheap::Record));
+        // A parameter may be only that of a skipped marker, or of a converted field.
+        predicates.push(match all_fields.iter().any(|fields| fields.holds_other_types()) {
+            true => parse_quote!(#parameter: ::core::marker::Send + ::core::marker::Sync + 'static),
+            false => parse_quote!(#parameter: ::offheap::Record),
+        });
     }
-    for fields in all_fields.filter(|_| !record.generics.params.is_empty()) {
+    for fields in all_fields {
         fields.types().iter().for_each(|stored| predicates.push(parse_quote!(#stored: ::offheap::Record)));
         for field in fields.stored.iter().chain(&fields.skipped) {
             if field.attributes.default.as_ref().map_or(field.attributes.skip, Option::is_none) {
@@ -106,8 +111,8 @@ pub(crate) fn implementation(
                 ::offheap::row::DataType::Struct(<Self as ::offheap::Record>::schema())
             }
 
-            fn migration(stored: &::offheap::row::DataType) -> ::core::option::Option<#private::Migration> {
-                #private::migration_of_struct::<Self>(stored)
+            fn migration(__stored: &::offheap::row::DataType) -> ::core::option::Option<#private::Migration> {
+                #private::migration_of_struct::<Self>(__stored)
             }
 
             fn holds(cell: ::offheap::row::Cell<'_>) -> bool {

@@ -131,7 +131,7 @@ fn items(record: &Record<'_>, fields: &Fields<'_>) -> TokenStream {
             Self { #(#values,)* #(#defaults,)* }
         }
 
-        fn migration_of_columns(stored: &::offheap::row::Schema) -> ::core::option::Option<#private::Migration> {
+        fn migration_of_columns(__stored: &::offheap::row::Schema) -> ::core::option::Option<#private::Migration> {
             #migration
         }
 

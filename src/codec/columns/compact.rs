@@ -2,6 +2,8 @@
 //! those would store the parent once for each slice.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
+
 use arrow_array::cast::AsArray;
 use arrow_array::types::ByteViewType;
 use arrow_array::{Array, GenericByteViewArray, GenericListViewArray, OffsetSizeTrait, make_array};
@@ -28,6 +30,12 @@ pub(super) fn compact(data: ArrayData) -> Result<ArrayData, ArrowError> {
         DataType::BinaryView => return compact_views(make_array(data).as_binary_view()),
         DataType::ListView(_) => return compact_list_views(make_array(data).as_list_view::<i32>()),
         DataType::LargeListView(_) => return compact_list_views(make_array(data).as_list_view::<i64>()),
+        // Copying these would copy the elements of a list view in them once for each row that has them.
+        DataType::Struct(_) | DataType::FixedSizeList(..) if has_list_view(&data) => {
+            return compact_parent(&data, None);
+        }
+        DataType::List(_) | DataType::Map(..) if has_list_view(&data) => return compact_lists::<i32>(&data),
+        DataType::LargeList(_) if has_list_view(&data) => return compact_lists::<i64>(&data),
         DataType::Dictionary(..) => garbage_collect_any_dictionary(make_array(data).as_any_dictionary())?.to_data(),
         _ => data,
     };
@@ -90,4 +98,27 @@ fn compact_list_views<O: OffsetSizeTrait>(array: &GenericListViewArray<O>) -> Re
     let (offsets, sizes): (Vec<O>, Vec<O>) = (0..array.len()).map(|row| (moved(row), size_of(row))).unzip();
     let data = ArrayData::builder(array.data_type().clone()).len(array.len()).nulls(array.nulls().cloned());
     data.buffers(vec![offsets.into(), sizes.into()]).add_child_data(compact(kept.freeze())?).build()
+}
+
+fn has_list_view(data: &ArrayData) -> bool {
+    matches!(data.data_type(), DataType::ListView(_) | DataType::LargeListView(_))
+        || data.child_data().iter().any(has_list_view)
+}
+
+fn compact_lists<O: OffsetSizeTrait>(data: &ArrayData) -> Result<ArrayData, ArrowError> {
+    let offsets = &data.buffer::<O>(0)[..=data.len()];
+    let elements = offsets[0].as_usize()..offsets[data.len()].as_usize();
+    compact_parent(data, Some((offsets.iter().map(|&offset| offset - offsets[0]).collect(), elements)))
+}
+
+/// `lists` are a list's offsets from 0, and which elements they cover. The children of other arrays are sliced with them.
+fn compact_parent(data: &ArrayData, lists: Option<(Buffer, Range<usize>)>) -> Result<ArrayData, ArrowError> {
+    let (data, (offsets, elements)) = (make_array(data.clone()).into_data(), lists.unzip());
+    let child = |child: &ArrayData| match &elements {
+        Some(elements) => compact(make_array(child.clone()).slice(elements.start, elements.len()).into_data()),
+        None => compact(child.clone()),
+    };
+    let children = data.child_data().iter().map(child).collect::<Result<_, _>>()?;
+    let parent = ArrayData::builder(data.data_type().clone()).len(data.len()).nulls(data.nulls().cloned());
+    parent.buffers(offsets.into_iter().collect()).child_data(children).build()
 }

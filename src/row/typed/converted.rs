@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::row::layout::Slot;
 use crate::row::{Cell, DataType, WideDecimal};
 
-use super::{Element, NotNull, Record};
+use super::{Element, NotNull, Record, U64};
 
 const BILLION: i128 = 1_000_000_000;
 
@@ -23,6 +23,22 @@ pub trait Constant {
 
     /// The value that a column has for it.
     fn stored(self) -> Self::Stored;
+}
+
+impl Constant for char {
+    type Stored = u32;
+
+    fn stored(self) -> u32 {
+        self.into()
+    }
+}
+
+impl Constant for U64 {
+    type Stored = i64;
+
+    fn stored(self) -> i64 {
+        self.0.cast_signed()
+    }
 }
 
 /// `$from` gives `None` for a stored value that no value of the type has.

@@ -145,7 +145,7 @@ macro_rules! map_record {
 
             fn migration(stored: &DataType) -> Option<Migration> {
                 let DataType::Map { key, value, nullable } = stored else { return None };
-                let parts = vec![K::migration(key)?, V::migration(value)?];
+                let parts = vec![K::migration(key).filter(Migration::keeps_apart)?, V::migration(value)?];
                 (*nullable == V::NULLABLE).then(|| Migration::inside(parts))
             }
 

@@ -15,7 +15,8 @@ enum Step {
     Renumber(Vec<u8>),
     /// Of an array's elements, or of a map's keys and values.
     Inside(Vec<Migration>),
-    Rebuild(Vec<Source>, Geometry),
+    /// The flag says that a stored field is left out.
+    Rebuild(Vec<Source>, Geometry, bool),
 }
 
 #[derive(Clone)]
@@ -39,9 +40,21 @@ impl Migration {
         if parts.iter().all(|part| matches!(part.0, Step::Keep)) { Self::NONE } else { Self(Step::Inside(parts)) }
     }
 
+    /// Whether values that differed still do, as the keys of a map and the members of a set must.
+    pub(super) fn keeps_apart(&self) -> bool {
+        let of_source = |source: &Source| !matches!(source, Source::Stored(_, inner) if !inner.keeps_apart());
+        match &self.0 {
+            Step::Keep | Step::Renumber(_) => true,
+            Step::Inside(parts) => parts.iter().all(Self::keeps_apart),
+            Step::Rebuild(sources, _, has_lost) => !has_lost && sources.iter().all(of_source),
+        }
+    }
+
     /// This migration is of a whole row, and `row` has the schema that it was planned for.
     pub(crate) fn apply<'a>(&'a self, row: Row<'a>) -> impl Fields {
-        let Step::Rebuild(sources, geometry) = &self.0 else { unreachable!("a row's migration comes from a planner") };
+        let Step::Rebuild(sources, geometry, _) = &self.0 else {
+            unreachable!("a row's migration comes from a planner")
+        };
         MigratedRow { sources, geometry: *geometry, row }
     }
 }
@@ -97,7 +110,8 @@ impl<'a> Planner<'a> {
     }
 
     fn finish(self) -> Migration {
-        Migration(Step::Rebuild(self.sources, Geometry::of(&self.slots)))
+        let has_lost = self.lost().count() > 0;
+        Migration(Step::Rebuild(self.sources, Geometry::of(&self.slots), has_lost))
     }
 }
 

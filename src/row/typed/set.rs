@@ -109,7 +109,7 @@ macro_rules! set_record {
             }
 
             fn migration(stored: &DataType) -> Option<Migration> {
-                migration_of_elements::<T>(stored)
+                migration_of_elements::<T>(stored).filter(Migration::keeps_apart)
             }
 
             fn holds(cell: Cell<'_>) -> bool {

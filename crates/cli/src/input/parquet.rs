@@ -1,5 +1,6 @@
 //! Parquet. A mark is a row number: the reader starts at the row group that holds it.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::path::Path;
@@ -39,7 +40,7 @@ pub(super) fn outline(
         all_marks.push(marks);
     }
     let outlines = parts.iter().zip(all_marks).map(|(part, (marks, bytes))| {
-        Ok(Outline { schema: reading.reader(&part.path)?.schema().as_ref().clone(), marks, bytes })
+        Ok(Outline { schema: reading.metadata(&part.path)?.schema().as_ref().clone(), marks, bytes })
     });
     let outlines = outlines.collect::<Result<_>>()?;
     Ok((reading, outlines))
@@ -54,49 +55,53 @@ impl Reading {
         wanted: &[String],
         notes: &mut Vec<String>,
     ) -> Result<(Vec<Mark>, u64)> {
-        let reader = self.reader(path).map_err(|error| match path.extension() {
+        let metadata = self.metadata(path).map_err(|error| match path.extension() {
             None => {
                 error.context("as Parquet (for Hive's text, add --format csv --delimiter ^A --no-header --null '\\N')")
             }
             Some(_) => error,
         })?;
         let (mut marks, mut row, mut bytes) = (vec![Mark { row: 0, position: 0 }], 0, 0);
-        for group in reader.metadata().row_groups() {
+        for group in metadata.metadata().row_groups() {
             if row < limit {
                 row = (row + u64::try_from(group.num_rows())?).min(limit);
                 bytes += u64::try_from(group.total_byte_size()).unwrap_or(0);
                 marks.push(Mark { row, position: 0 });
             }
         }
-        let schema = reader.parquet_schema();
+        let (schema, mut with_text) = (metadata.parquet_schema(), BTreeSet::new());
         for (leaf, column) in schema.columns().iter().enumerate() {
-            let name = schema.get_column_root(leaf).name().to_owned();
-            if !wanted.is_empty() && !wanted.iter().any(|wanted| wanted.trim() == name) || self.binary.contains(&name) {
-                continue;
+            let name = schema.get_column_root(leaf).name();
+            let is_wanted = wanted.is_empty() || wanted.iter().any(|wanted| wanted.trim() == name);
+            if is_wanted && column.physical_type() == PhysicalType::INT96 {
+                let note = format!("column `{name}` is INT96, and is read to the microsecond, as Spark reads it");
+                notes.extend((!notes.contains(&note)).then_some(note));
             }
-            let int96 = format!("column `{name}` is INT96, and is read to the microsecond, as Spark reads it");
-            if column.physical_type() == PhysicalType::INT96 && !notes.contains(&int96) {
-                notes.push(int96);
+            if is_wanted && column.converted_type() == ConvertedType::UTF8 {
+                with_text.insert(schema.get_column_root_idx(leaf));
             }
-            if column.converted_type() == ConvertedType::UTF8 && self.has_other_text(path, leaf, row)? {
-                notes.push(format!("column `{name}` is read as binary, because not all of its strings are UTF-8"));
-                self.binary.push(name);
+        }
+        // Any other fault in a column is left for the run to meet.
+        let has_other_text = |roots: Vec<usize>| -> Result<bool> {
+            let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(File::open(path)?, metadata.clone());
+            let mut batches =
+                reader.with_projection(ProjectionMask::roots(schema, roots)).with_limit(row as usize).build()?;
+            Ok(batches.find_map(Result::err).is_some_and(|error| error.to_string().to_uppercase().contains("UTF")))
+        };
+        if !with_text.is_empty() && has_other_text(with_text.iter().copied().collect())? {
+            for root in with_text {
+                if has_other_text(vec![root])? {
+                    let name = schema.root_schema().get_fields()[root].name();
+                    notes.push(format!("column `{name}` is read as binary, because not all of its strings are UTF-8"));
+                    self.binary.push(name.to_owned());
+                }
             }
         }
         Ok((marks, bytes))
     }
 
-    /// Any other fault in the column is left for the run to meet.
-    fn has_other_text(&self, path: &Path, leaf: usize, rows: u64) -> Result<bool> {
-        let reader = self.reader(path)?;
-        let root = ProjectionMask::roots(reader.parquet_schema(), [reader.parquet_schema().get_column_root_idx(leaf)]);
-        let mut batches = reader.with_projection(root).with_limit(rows as usize).build()?;
-        Ok(batches.find_map(Result::err).is_some_and(|error| error.to_string().to_uppercase().contains("UTF")))
-    }
-
-    fn reader(&self, path: &Path) -> Result<ParquetRecordBatchReaderBuilder<File>> {
-        let file = File::open(path)?;
-        let stated = ParquetMetaDataReader::new().parse_and_finish(&file)?;
+    fn metadata(&self, path: &Path) -> Result<ArrowReaderMetadata> {
+        let stated = ParquetMetaDataReader::new().parse_and_finish(&File::open(path)?)?;
         let (footer, groups) = (stated.file_metadata(), stated.row_groups().to_vec());
         let columns = footer.schema().get_fields().iter().map(|column| {
             match self.binary.iter().any(|name| name == column.name()) {
@@ -121,11 +126,12 @@ impl Reading {
             let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
             metadata = ArrowReaderMetadata::try_new(Arc::clone(metadata.metadata()), options)?;
         }
-        Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata))
+        Ok(metadata)
     }
 
     pub(super) fn open(&self, piece: &Piece, columns: &[usize]) -> Result<Batches> {
-        let reader = self.reader(piece.path.as_ref())?;
+        let (file, metadata) = (File::open(&piece.path)?, self.metadata(piece.path.as_ref())?);
+        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
         let (mut groups, mut skipped, mut start) = (Vec::new(), 0, 0);
         for (index, group) in reader.metadata().row_groups().iter().enumerate() {
             let end = start + group.num_rows() as u64;

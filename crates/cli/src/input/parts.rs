@@ -60,6 +60,9 @@ fn in_folder(folder: &Path, named: Option<Format>, notes: &mut Vec<String>) -> R
             files.push((Format::of(entry.path()).ok(), Part { path: entry.into_path(), within }));
         }
     }
+    if folder.join("_delta_log").is_dir() {
+        notes.push("its _delta_log is not read, so files that the table has removed count too".to_owned());
+    }
     // Hive writes its files with no extension.
     let is_bare = |part: &Part| part.path.extension().is_none();
     let mut found: Vec<Format> = files.iter().filter_map(|(format, _)| *format).collect();
@@ -68,7 +71,9 @@ fn in_folder(folder: &Path, named: Option<Format>, notes: &mut Vec<String>) -> R
         (Some(format), _) => format,
         _ if found.contains(&Format::Parquet) || files.iter().any(|(_, part)| is_bare(part)) => Format::Parquet,
         (_, [only]) => *only,
-        (_, []) => bail!("the folder has no Parquet, CSV or JSON Lines files with anything in them"),
+        (_, []) => {
+            bail!("the folder has no Parquet, CSV or JSON Lines files with anything in them; only gzip is unpacked")
+        }
         _ => bail!("the folder has files of several formats; choose one with --format"),
     };
     ensure!(format != Format::Arrow, "Arrow IPC is not read from a folder; name one of its files");

@@ -86,6 +86,21 @@ fn a_missing_header_is_noticed_and_can_be_declared() {
 }
 
 #[test]
+fn no_row_of_a_headerless_file_is_lost_in_silence() {
+    let folder = folder_of(&[
+        ("hive/000000_0", "1\u{1}\"a\n2\u{1}b\"\n3\u{1}\"c\"\n"),
+        ("nulls.csv", "1,a\n,\n3,\"5\\\" disk\"\n"),
+        ("text/part-0.csv", "ann,Oslo\nbob,Lima\n"),
+    ]);
+    let unquoted = expected([("_c0", numbers([1, 2, 3])), ("_c1", texts([Some("\"a"), Some("b\""), Some("\"c\"")]))]);
+    assert_eq!(contents(&folder, "hive --format csv --delimiter ^A --no-header"), unquoted);
+    let ids: ArrayRef = Arc::new(Int64Array::from(vec![Some(1), None, Some(3)]));
+    let with_nulls = expected([("_c0", ids), ("_c1", texts([Some("a"), None, Some("5\" disk")]))]);
+    assert_eq!(contents(&folder, "nulls.csv --no-header"), with_nulls);
+    assert_says(&folder, "text", true, &["--no-header"]);
+}
+
+#[test]
 fn quotes_are_read_in_the_one_way_that_makes_sense() {
     let folder = folder_of(&[
         ("spark.csv", "id,item\n1,\"a 15\\\"\"\n2,b\n3,\"\\\"c\\\", \\\\\"\n"),
@@ -165,7 +180,7 @@ fn the_row_groups_say_how_many_rows_there_are() {
             .unwrap();
         // The writer puts the true count there, as the field after the schema: a tag, and 250 as a zigzag varint.
         let at = start + changed[start..].windows(4).position(|field| field == [0x16, 0xf4, 0x03, 0x19]).unwrap();
-        changed[at + 1..at + 3].copy_from_slice(&[(2 * stated) as u8 | 0x80, (2 * stated >> 7) as u8]);
+        changed[at + 1..at + 3].copy_from_slice(&[(2 * stated) as u8 | 0x80, ((2 * stated) >> 7) as u8]);
         fs::write(&path, changed).unwrap();
         assert_eq!(contents(&folder, "t.parquet"), right, "{stated}");
     }

@@ -21,10 +21,16 @@ pub(super) struct Syntax {
 }
 
 impl Syntax {
+    /// Hive's text, which has a control character between its fields, quotes nothing.
+    pub(super) fn has_quotes(self) -> bool {
+        self.delimiter != 1
+    }
+
     pub(super) fn records<R: Read>(self, source: R) -> Reader<R> {
         let escape = self.has_escapes.then_some(b'\\');
         ReaderBuilder::new()
             .delimiter(self.delimiter)
+            .quoting(self.has_quotes())
             .escape(escape)
             .has_headers(false)
             .flexible(true)

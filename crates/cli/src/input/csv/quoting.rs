@@ -14,6 +14,8 @@ enum State {
     Quoted,
     AfterBackslash,
     AfterQuote,
+    /// Spaces after a closing quote, which may be only padding.
+    AfterSpaces,
 }
 
 /// Follows a text under one way of quoting.
@@ -49,8 +51,9 @@ impl Reading {
                 self.opened_on = line;
                 State::Quoted
             }
+            (State::AfterQuote | State::AfterSpaces, b' ') => State::AfterSpaces,
             (state, _) => {
-                self.is_irregular |= state == State::AfterQuote && byte != b' ';
+                self.is_irregular |= matches!(state, State::AfterQuote | State::AfterSpaces);
                 State::Unquoted
             }
         };

@@ -29,6 +29,8 @@ pub struct Dialect {
     syntax: Syntax,
     nulls: Vec<String>,
     spellings: Vec<Spelling>,
+    /// A file with no header was written by a program, for which a row of empty fields is a row of nulls.
+    keeps_blank_rows: bool,
     /// Whether Arrow can parse the file's bytes as they are, without `tidy` rewriting them.
     is_tidy: bool,
 }
@@ -58,11 +60,11 @@ pub fn outline(
     let first = parts.iter().find(has_text).unwrap_or(&parts[0]);
     let usual = if format == Format::Tsv { b'\t' } else { b',' };
     let delimiter = first.blame(args.delimiter.map_or_else(|| header::sniff_delimiter(first, usual), Ok))?;
-    let has_escapes = quoting::has_escapes(parts, delimiter, limit.saturating_add(ROWS_BESIDE_A_SAMPLE))?;
-    if has_escapes {
+    let mut syntax = Syntax { delimiter, has_escapes: false };
+    if syntax.has_quotes() && quoting::has_escapes(parts, delimiter, limit.saturating_add(ROWS_BESIDE_A_SAMPLE))? {
+        syntax.has_escapes = true;
         notes.push("a backslash is taken to escape a quote, as Spark writes it".to_owned());
     }
-    let syntax = Syntax { delimiter, has_escapes };
     let (_, top) = first.blame(open_at_top(first, syntax, args, notes))?;
     let (top, _) = top.context("it has no header row")?;
     if args.delimiter.is_none() && !args.no_header {
@@ -72,6 +74,12 @@ pub fn outline(
     let mut survey = Survey::new(syntax, &top, args, &candidates);
     let marks = parts.iter().map(|part| part.blame(survey.add_part(part, &top, args))).collect::<Result<Vec<_>>>()?;
     let (dialect, schema) = survey.settle(args, notes)?;
+    // Spark writes no header unless asked to, and among text alone nothing shows whether it was.
+    let is_sparks = first.path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"part-"));
+    let is_all_text = schema.fields().iter().all(|field| matches!(field.data_type(), DataType::Utf8 | DataType::Null));
+    if !args.no_header && is_all_text && parts.len() == 1 && (is_sparks || !first.within.as_os_str().is_empty()) {
+        notes.push("its first row is taken as the header; if it is data, add --no-header".to_owned());
+    }
     Ok((dialect, marks.into_iter().map(|(marks, end)| marks.finish(schema.clone(), end)).collect()))
 }
 
@@ -110,7 +118,13 @@ impl<'a> Survey<'a> {
         let is_typed =
             |name: &str| (args.columns.is_empty() || is_among(name, &args.columns)) && !is_among(name, &args.text);
         Self {
-            dialect: Dialect { syntax, nulls: args.null.clone(), spellings: Vec::new(), is_tidy: !syntax.has_escapes },
+            dialect: Dialect {
+                syntax,
+                nulls: args.null.clone(),
+                spellings: Vec::new(),
+                keeps_blank_rows: args.no_header,
+                is_tidy: syntax.has_quotes() && !syntax.has_escapes,
+            },
             named: names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1),
             columns: names.iter().map(|name| is_typed(name).then(|| Column::new(candidates))).collect(),
             names,
@@ -135,7 +149,7 @@ impl<'a> Survey<'a> {
         }
         let (mut marks, mut record) = (TextMarks::new(), StringRecord::new());
         while self.rows_left > 0 && reader.read_record(&mut record).map_err(explain)? {
-            if filled_fields(&record) == 0 {
+            if self.dialect.is_blank(&record) {
                 self.blanks += 1;
                 continue;
             }
@@ -200,6 +214,10 @@ impl<'a> Survey<'a> {
 }
 
 impl Dialect {
+    fn is_blank(&self, record: &StringRecord) -> bool {
+        filled_fields(record) == 0 && !(self.keeps_blank_rows && record.len() > 1)
+    }
+
     fn is_null(&self, value: &str) -> bool {
         value.is_empty() || self.nulls.iter().any(|null| null == value)
     }
@@ -217,7 +235,8 @@ impl Dialect {
             return Ok(Box::new(arrow_reader().build_buffered(piece.text()?)?));
         }
         let (dialect, records) = (self.clone(), self.syntax.records(piece.text()?).into_records());
-        let mut rows = records.filter(|record| !record.as_ref().is_ok_and(|record| filled_fields(record) == 0));
+        let of_rows = self.clone();
+        let mut rows = records.filter(move |record| !record.as_ref().is_ok_and(|record| of_rows.is_blank(record)));
         Ok(Box::new(std::iter::from_fn(move || {
             let text =
                 dialect.tidy(rows.by_ref().take(BATCH_ROWS)).map_err(|error| ArrowError::CsvError(error.to_string()));
