@@ -1,7 +1,9 @@
 import os
+import pathlib
 import random
 import subprocess
 import sys
+import tempfile
 import textwrap
 
 import numpy as np
@@ -50,8 +52,12 @@ def damage(folder):
 
 def run(program, *arguments, returncode=0):
     """Runs a program in an interpreter of its own, and gives what it printed."""
-    command = [sys.executable, "-c", textwrap.dedent(program), *map(str, arguments)]
     environment = os.environ | {"PYTHONPATH": os.path.dirname(__file__)}
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300, env=environment)
+    # DuckDB takes `python -c` for a person at a prompt, and prints a progress bar during a slow query.
+    with tempfile.TemporaryDirectory() as folder:
+        script = pathlib.Path(folder, "program.py")
+        script.write_text(textwrap.dedent(program))
+        command = [sys.executable, script, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=300, env=environment)
     assert done.returncode == returncode, done.stdout + done.stderr
     return done.stdout + done.stderr
