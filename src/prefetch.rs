@@ -1,7 +1,6 @@
 //! Hints to the processor's caches. They change no value, and no address can make them fault.
 #![allow(unsafe_code)]
 
-#[cfg(any(feature = "store", feature = "arrow"))]
 pub(crate) const CACHE_LINE: usize = 64;
 
 /// For streams, which the processor's own prefetcher loses at each 4 KiB boundary.

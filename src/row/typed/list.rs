@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use crate::prefetch::{self, CACHE_LINE};
 use crate::row::encode::{self, Elements};
 use crate::row::layout::{Slot, array_element, read_u64, spark_bitmap};
 use crate::row::{Cell, DataType};
@@ -55,6 +56,7 @@ impl<'a, T: Record> ListView<'a, T> {
     /// The elements in order.
     #[inline]
     pub fn iter(self) -> impl ExactSizeIterator<Item = T::View<'a>> + DoubleEndedIterator + Clone {
+        self.prefetch_next_row();
         // With no branch or check for each element, a loop over numbers compiles as one over a slice does.
         let (plain, width) = (self.plain_bytes(), size_of::<T>());
         (0..self.len()).map(move |index| match T::IS_PLAIN {
@@ -70,9 +72,26 @@ impl<'a, T: Record> ListView<'a, T> {
     pub fn to_slice(self) -> Cow<'a, [T::View<'a>]> {
         let start = self.plain_bytes().as_ptr().cast::<T::View<'a>>();
         match T::IS_PLAIN && start.is_aligned() {
-            // SAFETY: the bytes are those of the views, and are borrowed for as long.
-            true => Cow::Borrowed(unsafe { std::slice::from_raw_parts(start, self.len()) }),
+            true => {
+                self.prefetch_next_row();
+                // SAFETY: the bytes are those of the views, and are borrowed for as long.
+                Cow::Borrowed(unsafe { std::slice::from_raw_parts(start, self.len()) })
+            }
             false => self.iter().collect(),
+        }
+    }
+
+    /// The next row's list most likely lies just below this one and is as long. A scan therefore reads forwards and
+    /// jumps back, which the processor's own prefetcher follows only in lists of many pages.
+    #[inline(always)]
+    fn prefetch_next_row(self) {
+        const LENGTHS: std::ops::Range<usize> = 4 * CACHE_LINE..16 << 10;
+        if let Form::Encoded(bytes) = self.0
+            && T::IS_PLAIN
+            && LENGTHS.contains(&bytes.len())
+        {
+            let next = bytes.as_ptr().wrapping_sub(bytes.len() + CACHE_LINE);
+            (0..bytes.len()).step_by(CACHE_LINE).for_each(|offset| prefetch::for_reading(next.wrapping_add(offset)));
         }
     }
 
