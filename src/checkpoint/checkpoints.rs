@@ -11,10 +11,14 @@ use crate::row::Schema;
 
 use super::directory::Directory;
 use super::manifest::{MAX_MANIFEST_BYTES, Manifest};
+#[cfg(feature = "object-store")]
+use super::remote::{self, Settings};
 use super::target::Target;
 use super::{CheckpointError, Generation, PartitionSize};
 
 const MANIFEST: &str = "manifest";
+/// A commit is a few requests. One that has not ended after this long belongs to a process that died.
+const LONGEST_COMMIT: Duration = Duration::from_secs(24 * 3600);
 
 /// A place that keeps checkpoints by name. Give it to [`Builder::checkpoints`](crate::Builder::checkpoints).
 ///
@@ -43,11 +47,28 @@ impl Checkpoints {
         Self { target: Arc::new(Directory::at(&path.into())) }
     }
 
-    /// Checkpoints under any URL that the `object_store` crate knows: `s3://`, `gs://`, `az://`,
-    /// `https://`, `file://` or `memory://`.
+    /// Checkpoints under a URL of the `object_store` crate, such as `s3://`, `az://`, or `https://` for WebDAV. Calls
+    /// block, on any thread.
     ///
-    /// `options` are that crate's, such as `aws_endpoint`, in any letter case; pass
-    /// [`std::env::vars`] to take them from the environment. Calls block, on any thread.
+    /// Its settings come from the `AWS_`, `AZURE_` or `GOOGLE_` variables, whichever the URL is for, and then from
+    /// `options`. Those are that crate's, such as `aws_endpoint` or `timeout`, in any letter case.
+    ///
+    /// ```
+    /// use offheap::checkpoint::Checkpoints;
+    ///
+    /// let misspelt = Checkpoints::from_env("s3://bucket/prefix", &[("aws_regoin", "eu-west-1")]);
+    /// assert!(misspelt.unwrap_err().to_string().contains("`aws_regoin` is not an option"));
+    /// ```
+    ///
+    /// # Errors
+    /// The URL or a setting is not valid, or an option is unknown. Nothing is contacted yet.
+    #[cfg(feature = "object-store")]
+    pub fn from_env(url: &str, options: &[(&str, &str)]) -> Result<Self, CheckpointError> {
+        Self::remote(Settings::strict(url, options))
+    }
+
+    /// The same as [`Checkpoints::from_env`], except that it takes no settings from the environment and ignores unknown
+    /// options. Do not pass it [`std::env::vars`]: a variable called `ENDPOINT` or `TOKEN` would be taken for a setting.
     ///
     /// # Errors
     /// The URL or an option is not valid. Nothing is contacted yet.
@@ -56,7 +77,13 @@ impl Checkpoints {
         url: &str,
         options: impl IntoIterator<Item = (impl AsRef<str>, impl Into<String>)>,
     ) -> Result<Self, CheckpointError> {
-        super::remote::open(url, options).map_err(|error| CheckpointError::Target { reason: error.to_string() })
+        Self::remote(Settings::lenient(url, options))
+    }
+
+    #[cfg(feature = "object-store")]
+    fn remote(settings: Result<Settings, Box<dyn std::error::Error>>) -> Result<Self, CheckpointError> {
+        let target = settings.and_then(remote::open);
+        Ok(Self { target: target.map_err(|error| CheckpointError::Target { reason: error.to_string() })? })
     }
 
     /// The names of the committed checkpoints, in order.
@@ -124,29 +151,32 @@ impl Checkpoints {
     /// files has changed for `older_than`. Committed checkpoints, damaged ones, this process's own writes and
     /// unrelated files are never touched.
     ///
-    /// In a directory, a live write that is mistaken for an interrupted one fails, and the previous checkpoint
-    /// stays intact. An object store has no such guard, so there `older_than` must exceed a writer's longest pause.
+    /// A live write that is mistaken for an interrupted one fails, and the previous checkpoint stays intact. In an
+    /// object store, a write that has begun to commit is left alone for at least a day. If it wakes after that and
+    /// has lost its files, it fails too, but has replaced the manifest.
     ///
     /// # Errors
     /// The target fails, or refuses access.
     pub fn clean_up(&self, older_than: Duration) -> Result<usize, CheckpointError> {
         let mut deleted = 0;
         for name in self.names()? {
-            let mut writes: BTreeMap<u64, Vec<(String, SystemTime)>> = BTreeMap::new();
-            for (file, written) in self.files(&name)? {
-                Generation::number_of(&file)
-                    .into_iter()
-                    .for_each(|number| writes.entry(number).or_default().push((format!("{name}/{file}"), written)));
-            }
-            writes.retain(|&number, files| {
-                let is_idle = files.iter().all(|(_, written)| written.elapsed().unwrap_or_default() >= older_than);
-                is_idle && !Generation::is_in_use(self.target.locate(&name), number)
-            });
-            // A write cannot commit without its marker. So once the markers are deleted, the manifest shows for
-            // good which of these writes committed.
+            let (mut writes, is_in_use) =
+                (self.writes(&name)?, |number| Generation::is_in_use(self.target.identify(&name), number));
+            let is_idle = |(key, written): &(String, SystemTime)| {
+                let least = if Generation::is_committing(key) { LONGEST_COMMIT } else { Duration::ZERO };
+                written.elapsed().unwrap_or_default() >= older_than.max(least)
+            };
+            writes.retain(|&number, files| files.iter().all(is_idle) && !is_in_use(number));
             let markers =
                 writes.values_mut().flat_map(|files| files.extract_if(.., |(key, _)| Generation::is_marker(key)));
             deleted += self.delete_files(&name, markers)?;
+            if !self.target.commits_by_renaming() {
+                let latest = self.writes(&name)?;
+                let is_committing =
+                    |number| latest.get(&number).into_iter().flatten().any(|(key, _)| Generation::is_committing(key));
+                writes.retain(|&number, _| !is_committing(number));
+            }
+            // None of these writes can commit any more, so the manifest shows for good which of them did.
             match self.read_manifest(&name) {
                 Ok(current) => _ = writes.remove(&current.generation),
                 Err(CheckpointError::NotFound { .. }) => {}
@@ -154,10 +184,21 @@ impl Checkpoints {
                 Err(other) => return Err(other),
             }
             // A reader may have opened one just before it was replaced.
-            writes.retain(|&number, _| !Generation::is_in_use(self.target.locate(&name), number));
+            writes.retain(|&number, _| !is_in_use(number));
             deleted += self.delete_files(&name, writes.into_values().flatten())?;
         }
         Ok(deleted)
+    }
+
+    /// The keys of each generation's files, and when they were written.
+    fn writes(&self, name: &str) -> Result<BTreeMap<u64, Vec<(String, SystemTime)>>, CheckpointError> {
+        let mut writes: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (file, written) in self.files(name)? {
+            if let Some(number) = Generation::number_of(&file) {
+                writes.entry(number).or_default().push((format!("{name}/{file}"), written));
+            }
+        }
+        Ok(writes)
     }
 
     fn delete_files(

@@ -38,7 +38,12 @@ impl Target for Directory {
         Ok(Box::new(BufWriter::new(LimitedFile { file, len: 0 })))
     }
 
-    fn commit(&self, key: &str, temporary: &str, bytes: &[u8]) -> io::Result<()> {
+    fn commits_by_renaming(&self) -> bool {
+        true
+    }
+
+    fn commit(&self, key: &str, markers: &[String], bytes: &[u8]) -> io::Result<()> {
+        let temporary = &markers[0];
         // The marker is opened, not created: if `clean_up` has deleted it, this commit must fail.
         let mut marker = LimitedFile { file: File::options().write(true).open(self.0.join(temporary))?, len: 0 };
         marker.write_all(bytes)?;

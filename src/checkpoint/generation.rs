@@ -2,6 +2,10 @@
 //!
 //! Each write has a random number, and its files start with it. So a write never touches the files
 //! of the checkpoint that it will replace, and only the manifest says which are current.
+//!
+//! A write has a *pending* marker from its start, which a clean-up deletes before any part. Where a commit cannot
+//! depend on that marker, the write first adds a *committing* one and then checks that it is still pending. The clean-up
+//! looks for the second marker after it has deleted the first, so at least one of the two sees the other and gives way.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
@@ -17,8 +21,9 @@ use super::{Checkpoint, CheckpointError, Checkpoints, PartitionSize};
 
 const PART: &str = ".part";
 const PENDING: &str = "-pending";
+const COMMITTING: &str = "-committing";
 
-/// The generations that this process reads or writes, by the location of their name and their number.
+/// The generations that this process reads or writes, by the identity of their name and their number.
 type InUse = BTreeMap<(String, u64), Weak<Generation>>;
 
 static IN_USE: Mutex<InUse> = Mutex::new(BTreeMap::new());
@@ -37,7 +42,7 @@ pub(crate) struct Generation {
 
 impl Generation {
     pub(super) fn of(checkpoints: &Checkpoints, name: &str, number: u64) -> Arc<Self> {
-        let (key, mut in_use) = ((checkpoints.target.locate(name), number), in_use());
+        let (key, mut in_use) = ((checkpoints.target.identify(name), number), in_use());
         in_use.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let generation = Arc::new(Self {
                 checkpoints: checkpoints.clone(),
@@ -53,8 +58,7 @@ impl Generation {
     /// Starts a write. It creates a file at once, so that a target that refuses does so before any work.
     pub(super) fn start(checkpoints: &Checkpoints, name: &str) -> Result<Arc<Self>, CheckpointError> {
         let generation = Self::of(checkpoints, name, RandomState::new().hash_one(()));
-        let (target, key) = (&checkpoints.target, generation.pending_key());
-        target.create(&key).and_then(|marker| marker.finish()).map_err(|cause| target.failure(name, cause))?;
+        generation.mark(PENDING)?;
         generation.is_orphan.store(true, Ordering::SeqCst);
         Ok(generation)
     }
@@ -63,15 +67,19 @@ impl Generation {
     pub(super) fn number_of(file: &str) -> Option<u64> {
         let (digits, rest) = file.split_at_checked(16)?;
         let partition = rest.strip_prefix('-').and_then(|rest| rest.strip_suffix(PART)?.parse::<u32>().ok());
-        u64::from_str_radix(digits, 16).ok().filter(|_| partition.is_some() || rest == PENDING)
+        u64::from_str_radix(digits, 16).ok().filter(|_| partition.is_some() || [PENDING, COMMITTING].contains(&rest))
     }
 
     pub(super) fn is_marker(file: &str) -> bool {
-        file.ends_with(PENDING)
+        file.ends_with(PENDING) || Self::is_committing(file)
     }
 
-    pub(super) fn is_in_use(location: String, number: u64) -> bool {
-        in_use().contains_key(&(location, number))
+    pub(super) fn is_committing(file: &str) -> bool {
+        file.ends_with(COMMITTING)
+    }
+
+    pub(super) fn is_in_use(identity: String, number: u64) -> bool {
+        in_use().contains_key(&(identity, number))
     }
 
     /// The seed of a partition's checksums. It differs from file to file, so a file that is swapped for another
@@ -85,7 +93,7 @@ impl Generation {
     }
 
     pub(crate) fn open_part(&self, partition: u32) -> Result<Box<dyn Read + Send>, CheckpointError> {
-        self.checkpoints.target.open(&self.part_key(partition)).map_err(|cause| match cause.kind() {
+        self.checkpoints.target.open_immutable(&self.part_key(partition)).map_err(|cause| match cause.kind() {
             io::ErrorKind::NotFound => self.damage(partition, "it is missing; was the checkpoint replaced or deleted?"),
             _ => self.failure(partition, cause.into()),
         })
@@ -109,7 +117,11 @@ impl Generation {
         partitions: Vec<PartitionSize>,
     ) -> Result<Checkpoint, CheckpointError> {
         let (target, key) = (&self.checkpoints.target, Checkpoints::manifest_key(&self.name));
-        if self.keys().map_err(|cause| target.failure(&self.name, cause))?.len() != partitions.len() + 1 {
+        let mut markers = vec![self.marker_key(PENDING)];
+        if !target.commits_by_renaming() {
+            markers.push(self.mark(COMMITTING)?);
+        }
+        if self.keys().map_err(|cause| target.failure(&self.name, cause))?.len() != partitions.len() + markers.len() {
             return Err(
                 target.failure(&self.name, io::Error::other("files of this write were deleted before it could commit"))
             );
@@ -119,9 +131,7 @@ impl Generation {
         // A commit that reports an error may still have taken effect, so from here on only `clean_up` may delete
         // the files.
         self.is_orphan.store(false, Ordering::SeqCst);
-        target
-            .commit(&key, &self.pending_key(), manifest.to_text().as_bytes())
-            .map_err(|cause| target.failure(&key, cause))?;
+        target.commit(&key, &markers, manifest.to_text().as_bytes()).map_err(|cause| target.failure(&key, cause))?;
         previous.iter().for_each(|previous| previous.generation.orphan());
         Ok(Checkpoint { generation: self, manifest: Arc::new(manifest) })
     }
@@ -142,8 +152,15 @@ impl Generation {
         format!("{}/{:016x}-{partition}{PART}", self.name, self.number)
     }
 
-    fn pending_key(&self) -> String {
-        format!("{}/{:016x}{PENDING}", self.name, self.number)
+    /// Creates a marker, and returns its key.
+    fn mark(&self, suffix: &str) -> Result<String, CheckpointError> {
+        let (target, key) = (&self.checkpoints.target, self.marker_key(suffix));
+        target.create(&key).and_then(|marker| marker.finish()).map_err(|cause| target.failure(&self.name, cause))?;
+        Ok(key)
+    }
+
+    fn marker_key(&self, suffix: &str) -> String {
+        format!("{}/{:016x}{suffix}", self.name, self.number)
     }
 }
 
@@ -153,7 +170,7 @@ impl Drop for Generation {
             // Files that cannot be deleted now are left for `clean_up`.
             let _ = self.keys().and_then(|keys| self.checkpoints.target.delete(&keys));
         }
-        let (key, mut in_use) = ((self.checkpoints.target.locate(&self.name), self.number), in_use());
+        let (key, mut in_use) = ((self.checkpoints.target.identify(&self.name), self.number), in_use());
         if in_use.get(&key).is_some_and(|current| current.strong_count() == 0) {
             in_use.remove(&key);
         }

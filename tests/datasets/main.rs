@@ -3,6 +3,8 @@ mod concurrency;
 mod depth;
 mod persistence;
 #[cfg(feature = "object-store")]
+mod proxy;
+#[cfg(feature = "object-store")]
 mod remote;
 mod steps;
 

@@ -21,7 +21,7 @@ const BUDGET: usize = 8 << 30;
 const LONGEST_VALUE: usize = 60;
 
 pub fn run(args: &InspectArgs) -> Result<()> {
-    let (checkpoints, names) = find(&args.path).with_context(|| args.path.display().to_string())?;
+    let (checkpoints, names) = find(&args.path, &args.options).with_context(|| args.path.display().to_string())?;
     let (store, mut failures) = (BlockManager::builder().memory(BUDGET).build()?, Vec::new());
     for name in &names {
         let text = match checkpoints.open(name) {
@@ -42,7 +42,7 @@ pub fn run(args: &InspectArgs) -> Result<()> {
 }
 
 /// `path` is a checkpoint, its manifest, or a target that holds any number of them.
-fn find(path: &Path) -> Result<(Checkpoints, Vec<String>)> {
+fn find(path: &Path, options: &[(String, String)]) -> Result<(Checkpoints, Vec<String>)> {
     let mut path = match path.to_str().filter(|text| text.contains("://")) {
         Some(_) => path.to_owned(),
         None => path.canonicalize()?,
@@ -54,12 +54,12 @@ fn find(path: &Path) -> Result<(Checkpoints, Vec<String>)> {
     // A URL that ends at its bucket has no parent.
     let parent = path.parent().filter(|parent| !parent.as_os_str().as_encoded_bytes().ends_with(b":"));
     if let Some((parent, name)) = parent.zip(path.file_name().and_then(|name| name.to_str())) {
-        let checkpoints = target(parent)?;
+        let checkpoints = target(parent, options)?;
         if !matches!(checkpoints.open(name), Err(CheckpointError::NotFound { .. } | CheckpointError::Name { .. })) {
             return Ok((checkpoints, vec![name.to_owned()]));
         }
     }
-    let checkpoints = target(&path)?;
+    let checkpoints = target(&path, options)?;
     let names = checkpoints.list()?;
     ensure!(
         !names.is_empty(),
@@ -68,14 +68,14 @@ fn find(path: &Path) -> Result<(Checkpoints, Vec<String>)> {
     Ok((checkpoints, names))
 }
 
-fn target(path: &Path) -> Result<Checkpoints> {
+fn target(path: &Path, options: &[(String, String)]) -> Result<Checkpoints> {
     match path.to_str().filter(|text| text.contains("://")) {
-        None => Ok(Checkpoints::directory(path)),
+        None if options.is_empty() => Ok(Checkpoints::directory(path)),
+        None => bail!("--option is for URLs, and this is a folder"),
         #[cfg(feature = "object-store")]
         Some(url) => {
-            let variables =
-                std::env::vars_os().filter_map(|(key, value)| key.into_string().ok().zip(value.into_string().ok()));
-            Ok(Checkpoints::url(url, variables)?)
+            let options: Vec<_> = options.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
+            Ok(Checkpoints::from_env(url, &options)?)
         }
         #[cfg(not(feature = "object-store"))]
         Some(_) => bail!("this build reads directories only; build it with --features object-store"),
