@@ -29,8 +29,8 @@
 //! | `arrow` | Arrow record batches: in blocks as they are, or converted to rows and back |
 //! | `bytes` | pinned byte strings as `bytes::Bytes` |
 //! | `chrono`, `jiff`, `uuid`, `rust_decimal` | those crates' types as fields of a [`Record`](trait@Record) |
-//! | `object-store` | checkpoints in S3 and other object stores |
-//! | `metrics` | counters for the `metrics` facade |
+//! | `object-store` | checkpoints in S3, Azure or WebDAV |
+//! | `metrics` | counters, gauges and histograms for the `metrics` facade |
 //! | `tracing` | events for `tracing` |
 #![deny(missing_docs)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
@@ -38,6 +38,8 @@
 
 #[cfg(not(all(unix, target_pointer_width = "64")))]
 compile_error!("offheap needs a 64-bit Unix");
+#[cfg(target_endian = "big")]
+compile_error!("offheap needs a little-endian processor, because its rows are read in place and stored as they are");
 
 pub mod arena;
 #[cfg(feature = "store")]
@@ -71,9 +73,9 @@ pub use offheap_derive::Record;
 pub use row::Record;
 #[cfg(feature = "store")]
 pub use store::{
-    Advice, BlockEvent, BlockId, BlockManager, BlockStatus, Blocks, BoxError, Builder, Costs, DatasetId, DatasetReport,
-    Error, Eviction, Lookup, Origin, Pinned, Placement, Reader, Reason, Recovery, Report, Reservation, Resized, Scan,
-    Scratch, Stats, StorageLevel, Stored, TaskMemory, Waiter, WeakBlockManager, Writer,
+    Advice, BlockEvent, BlockId, BlockManager, BlockStatus, Blocks, BoxError, Builder, Costs, CurvePoint, DatasetId,
+    DatasetReport, Error, Eviction, Lookup, Origin, Pinned, Placement, Reader, Reason, Recovery, Report, Reservation,
+    Resized, Scan, Scratch, Stats, StorageLevel, Stored, TaskMemory, Waiter, WeakBlockManager, Writer,
 };
 
 /// What `#[derive(Record)]` expands to. It may change in any release.
@@ -103,6 +105,8 @@ mod manual {
     mod scans {}
     #[doc = include_str!("../docs/levels.md")]
     mod levels {}
+    #[doc = include_str!("../docs/operating.md")]
+    mod operating {}
     #[doc = include_str!("../docs/datasets.md")]
     mod datasets {}
 }

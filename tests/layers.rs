@@ -22,8 +22,10 @@ const LIBRARY_ORDER: &[&str] = &[
     "levels",
     "internals",
 ];
-const STORE_ORDER: &[&str] =
-    &["types", "policy", "block", "flight", "catalog", "evict", "restart", "group", "write", "read", "report", "api"];
+const STORE_ORDER: &[&str] = &[
+    "types", "policy", "curve", "block", "flight", "catalog", "evict", "restart", "group", "write", "read", "report",
+    "api",
+];
 
 /// Folders of mutually recursive public types. Each counts as one file in the search for cycles.
 const RECURSIVE_TYPES: &[&str] = &[

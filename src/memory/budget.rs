@@ -20,6 +20,20 @@ pub(crate) const MIN_BUDGET: usize = 256 << 10;
 const MAX_CHUNK: usize = 256 << 10;
 const MAX_RESERVE: usize = 64 << 20;
 
+fn chunk_for(pages: usize) -> usize {
+    (1 << (pages / 128).ilog2()).min(MAX_CHUNK)
+}
+
+fn reserve_of(pages: usize, chunk: usize) -> usize {
+    (pages / 128).clamp(6 * chunk, MAX_RESERVE)
+}
+
+/// About what a new store with this budget has for blocks and tasks, after its reserve and a workspace of two chunks.
+/// `None` if no store can be that small.
+pub(crate) fn cache_room(limit: usize) -> Option<usize> {
+    (limit >= MIN_BUDGET).then(|| chunk_for(limit)).map(|chunk| limit - reserve_of(limit, chunk) - 2 * chunk)
+}
+
 /// What memory that stays is wanted for. It decides how much of the reserve must be left free.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
@@ -51,7 +65,7 @@ impl Budget {
     pub(crate) fn new(limit: usize, page_limit: usize, workspace_for: fn(usize) -> usize) -> Result<Self, ArenaError> {
         let arena = Arena::with_page_limit(limit, page_limit);
         let pages = page_limit.min(limit);
-        let chunk = (1 << (pages / 128).ilog2()).min(MAX_CHUNK);
+        let chunk = chunk_for(pages);
         let last_workspace = arena.allocate(workspace_for(chunk))?;
         Ok(Self {
             execution: Execution::default(),
@@ -76,7 +90,7 @@ impl Budget {
 
     /// It leaves the reserve free, or `read_room` if that is more.
     pub(crate) fn move_limit_towards(&self, limit: usize, read_room: usize) -> Result<(), Shortfall> {
-        let reserve = self.reserve_of(limit.min(self.arena.page_limit()));
+        let reserve = reserve_of(limit.min(self.arena.page_limit()), self.chunk);
         self.arena.move_limit_towards(limit, self.unused(reserve.max(read_room + self.chunk), 0))
     }
 
@@ -223,11 +237,7 @@ impl Budget {
     }
 
     fn reserve(&self) -> usize {
-        self.reserve_of(self.arena.page_limit())
-    }
-
-    fn reserve_of(&self, pages: usize) -> usize {
-        (pages / 128).clamp(6 * self.chunk, MAX_RESERVE)
+        reserve_of(self.arena.page_limit(), self.chunk)
     }
 
     /// An overdraft stops the cache from growing, but not reads and spills, which help to end it.

@@ -22,6 +22,7 @@ struct State {
     reserved: usize,
     cover: Loan,
     scratch: usize,
+    peak: usize,
     peak_overdraft: usize,
 }
 
@@ -35,6 +36,7 @@ pub(crate) struct Refusal {
 
 pub(crate) struct ExecutionSizes {
     pub(crate) bytes: usize,
+    pub(crate) peak: usize,
     pub(crate) scratch: usize,
     pub(crate) overdraft: usize,
     pub(crate) peak_overdraft: usize,
@@ -97,7 +99,7 @@ impl Execution {
 
     /// Keeps a promise with pages.
     pub(crate) fn add_scratch(&self, bytes: usize) {
-        self.lock().scratch += bytes;
+        self.change(|state| state.scratch += bytes);
     }
 
     pub(crate) fn release_scratch(&self, task: u64, bytes: usize) {
@@ -123,6 +125,7 @@ impl Execution {
         let state = self.lock();
         ExecutionSizes {
             bytes: state.reserved + state.scratch,
+            peak: state.peak,
             scratch: state.scratch,
             overdraft: self.overdraft(),
             peak_overdraft: state.peak_overdraft,
@@ -132,6 +135,7 @@ impl Execution {
     fn change(&self, edit: impl FnOnce(&mut State)) {
         let mut state = self.lock();
         edit(&mut state);
+        state.peak = state.peak.max(state.reserved + state.scratch);
         let excess = state.cover.bytes().saturating_sub(state.reserved);
         drop(state.cover.split(excess));
         self.overdraft.store(state.reserved - state.cover.bytes(), Ordering::Relaxed);

@@ -6,7 +6,7 @@ mod pressure;
 mod spare;
 mod transit;
 
-pub(crate) use budget::{Budget, MIN_BUDGET, Purpose};
+pub(crate) use budget::{Budget, MIN_BUDGET, Purpose, cache_room};
 use execution::Execution;
 pub(crate) use pressure::{Evict, wait_for, with_eviction};
 pub(crate) use spare::LoadedChunk;

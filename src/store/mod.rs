@@ -4,6 +4,7 @@
 //! | --- | --- |
 //! | `types` | ids, levels, errors, statistics and events |
 //! | `policy` | eviction orders, `AUTO`'s rules, costs and history |
+//! | `curve` | a sample of the reads, and what they would have cost at other budgets |
 //! | `block` | one block's copies in memory and on disk, and its pins |
 //! | `flight` | one filler for each missing block, and its waiters |
 //! | `catalog` | the index and the queues, and their locks |
@@ -17,6 +18,7 @@
 mod api;
 mod block;
 mod catalog;
+mod curve;
 mod evict;
 mod flight;
 mod group;
@@ -29,6 +31,7 @@ mod write;
 
 pub use api::{BlockManager, Blocks, Builder, Lookup, Reservation, Scratch, TaskMemory, WeakBlockManager};
 pub use block::Pinned;
+pub use curve::CurvePoint;
 pub use evict::Resized;
 pub use flight::Waiter;
 pub(crate) use flight::{Heartbeat, inherited_fills, note_progress};

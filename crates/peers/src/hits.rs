@@ -119,6 +119,40 @@ pub fn throughput(report: &mut Report<'_>) -> Result<()> {
     Ok(())
 }
 
+/// The hits of [`throughput`], without the sample that the budget curve is estimated from and with it. The variants
+/// have blocks so large that all of them are sampled, and the level that has most to do on a hit.
+pub fn cost_of_sampling(report: &mut Report<'_>) -> Result<()> {
+    if !report.wants_any(&["curve_cost"]) {
+        return Ok(());
+    }
+    let count = report.args.scaled(1024 * MIB) >> 10;
+    for (name, level, blocks, value_bytes) in [
+        ("curve_cost", StorageLevel::OFF_HEAP_ONLY, KEYS, VALUE_BYTES),
+        ("curve_cost/auto", StorageLevel::AUTO, KEYS, VALUE_BYTES),
+        ("curve_cost/large", StorageLevel::OFF_HEAP_ONLY, 100, MIB),
+    ] {
+        let (keys, value) = ([1, 2].map(|seed| zipf(count, blocks, seed)), vec![7; value_bytes]);
+        let mut ratios = Vec::new();
+        // Where a store's hot records happen to lie moves its hits by more than sampling does, so several are tried.
+        for _ in 0..9 {
+            let stores = [true, false].map(|samples| BlockManager::builder().memory(256 * MIB).sample_reads(samples));
+            let [with, without] = stores.map(|builder| builder.build());
+            let (with, without) = (with?, without?);
+            for (store, key) in (0..blocks).flat_map(|key| [(&with, key), (&without, key)]) {
+                let _ = store.blocks(Bytes).put(BlockId::rdd(0, key), level, Origin::Recomputable, [&value])?;
+            }
+            let [mut with, mut without] =
+                [&with, &without].map(|store| || on_two_threads(&keys, |key| hit(store, key)));
+            ratios
+                .push(race(report.args.rounds, [&mut with, &mut without])?.map(|seconds| seconds * 1e9 / count as f64));
+        }
+        ratios.sort_by(|one, other| (one[1] / one[0]).total_cmp(&(other[1] / other[0])));
+        let [with, without] = ratios[ratios.len() / 2];
+        report.add(name, with, without, Unit::Cost("ns"));
+    }
+    Ok(())
+}
+
 /// Each hit's nanoseconds, the clock's own included, while another thread puts `count` more values.
 /// A hot key that was evicted is put back, outside the timing.
 fn during_churn(

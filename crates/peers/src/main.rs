@@ -4,6 +4,7 @@ mod arrow;
 mod auto;
 mod bytes;
 mod compact;
+mod curve;
 mod data;
 mod disk;
 mod embeddings;
@@ -43,13 +44,13 @@ struct Args {
     /// Print one JSON object a line in place of the table
     #[arg(long)]
     json: bool,
-    /// TPC-H scale factor; the block benchmarks follow it too, except `small_*` and `trace_hits`
+    /// TPC-H scale factor; the block benchmarks follow it too, except `small_*`, `trace_hits` and `curve_error`
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
     /// Also measure on nycflights13's flights.csv, in rows that end in `/flights`
     #[arg(long, value_name = "FILE")]
     flights: Option<PathBuf>,
-    /// A trace for `trace_hits`, plain or Zstandard, whose lines are `first count _ _`; may be repeated
+    /// A trace for `trace_hits` and `curve_error`, plain or Zstandard, whose lines are `first count _ _`; may be repeated
     #[arg(long = "trace", value_name = "FILE")]
     traces: Vec<PathBuf>,
     /// Timed rounds of each side, after one to warm up
@@ -102,15 +103,18 @@ fn measure_all(report: &mut Report<'_>) -> Result<()> {
     bytes::put(report)?;
     disk::measure(report)?;
     hits::throughput(report)?;
+    hits::cost_of_sampling(report)?;
     hits::tail(report)?;
     memory::churn(report)?;
     hits::looping(report)?;
     small::measure(report)?;
     trace::hits(report, &traces)?;
+    curve::error(report, &traces)?;
     auto::against_fixed_levels(report)
 }
 
-const ROW_BENCHMARKS: [&str; 7] = ["pack", "unpack", "encode_", "scan_", "drop_", "from_arrow", "to_arrow"];
+const ROW_BENCHMARKS: [&str; 8] =
+    ["pack", "unpack", "encode_", "scan_all", "scan_q6", "drop_", "from_arrow", "to_arrow"];
 
 /// `compact` is the same rows as compact structs, which only lineitem has.
 fn measure_rows<T: data::Table>(

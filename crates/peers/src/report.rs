@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::Args;
 
 /// Each row, and the ratio that the project aims for.
-pub const TARGETS: [(&str, Option<f64>); 47] = [
+pub const TARGETS: [(&str, Option<f64>); 49] = [
     ("encode_fory", Some(4.0)),
     ("encode_rkyv", Some(1.5)),
     ("scan_all_fory", Some(10.0)),
@@ -55,6 +55,8 @@ pub const TARGETS: [(&str, Option<f64>); 47] = [
     ("small_put_quick_cache", Some(0.33)),
     ("small_put_threads", Some(1.5)),
     ("trace_hits", Some(1.0)),
+    ("curve_error", Some(1.0)),
+    ("curve_cost", Some(0.97)),
     ("auto_worst", Some(0.85)),
     ("auto_mixed", Some(1.5)),
 ];

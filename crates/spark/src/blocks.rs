@@ -35,7 +35,12 @@ impl Store {
         let mut known = [Compression::Columns, Compression::None, Compression::Lz4, Compression::Zstd].into_iter();
         let chosen = known.find(|known| known.to_string().eq_ignore_ascii_case(compression));
         let chosen = chosen.ok_or_else(|| Error::Compression(compression.to_owned()))?;
-        let builder = BlockManager::builder().memory(budget).disk(directory, quota).memory_compression(chosen);
+        // The metrics are read from a report every few seconds, and have no use for its curve.
+        let builder = BlockManager::builder()
+            .memory(budget)
+            .sample_reads(false)
+            .disk(directory, quota)
+            .memory_compression(chosen);
         let manager = if encrypts { builder.encrypted() } else { builder }.build()?;
         let (empty_bytes, is_compressed) = (manager.stats().arena_bytes, chosen != Compression::None);
         Ok(Self { events: manager.events().into(), manager, empty_bytes, is_compressed })

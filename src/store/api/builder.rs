@@ -162,6 +162,17 @@ impl Builder {
         Self { settings: Settings { disk_compression: compression, ..self.settings }, ..self }
     }
 
+    /// A name for the label `store` on its metrics, and the field `store` of its `tracing` events.
+    pub fn name(self, name: impl Into<Arc<str>>) -> Self {
+        Self { settings: Settings { name: Some(name.into()), ..self.settings }, ..self }
+    }
+
+    /// Whether the store keeps a sample of its reads, from which the [report](BlockManager::report) estimates what
+    /// other budgets would do. It does by default, in up to 2 MB outside the budget.
+    pub fn sample_reads(self, samples_reads: bool) -> Self {
+        Self { settings: Settings { samples_reads, ..self.settings }, ..self }
+    }
+
     /// Builds the store, and clears what dead stores left in its directory.
     ///
     /// # Errors

@@ -147,6 +147,12 @@ impl BlockManager {
         self.store.storage.remove_dataset(dataset).blocks
     }
 
+    /// Removes the blocks that [`BlockManager::prefix_status`] would list, and says how many were stored. Fills of such
+    /// blocks that are under way are not kept. Other calls go on meanwhile, so a block that is put then may stay.
+    pub fn remove_prefix(&self, dataset: Option<&DatasetId>, prefix: &str) -> usize {
+        self.store.storage.remove_prefix(dataset, prefix)
+    }
+
     /// Forgets a dataset's [producer](Blocks::register), and says whether it had one.
     pub fn unregister(&self, dataset: &DatasetId) -> bool {
         let producer = self.store.producers.write().unwrap_or_else(PoisonError::into_inner).remove(dataset);
@@ -163,9 +169,42 @@ impl BlockManager {
         self.store.storage.catalog.status(id)
     }
 
-    /// Where each stored block of a dataset is, in the order of their ids.
+    /// The datasets that have stored blocks, in the order of their ids.
+    pub fn datasets(&self) -> Vec<DatasetId> {
+        self.store.storage.catalog.datasets()
+    }
+
+    /// Where each stored block of a dataset is, in the order of their ids. Other calls go on meanwhile. A block that
+    /// is stored throughout is listed once, and one that comes or goes may be left out.
     pub fn dataset_status(&self, dataset: &DatasetId) -> Vec<(BlockId, BlockStatus)> {
-        self.store.storage.catalog.dataset_status(dataset)
+        self.store.storage.catalog.statuses(Some(dataset), None)
+    }
+
+    /// The same for the blocks whose names start with `prefix`: those made by [`DatasetId::key`] of `dataset`, or with
+    /// `None`, by [`BlockId::key`]. It takes time for every block of that dataset, or of none.
+    ///
+    /// ```
+    /// use offheap::{BlockId, BlockManager, Origin, StorageLevel};
+    ///
+    /// let store = BlockManager::builder().memory(8 << 20).build()?;
+    /// for name in ["user/1", "user/2", "order/1"] {
+    ///     let _ = store.put(BlockId::key(name), StorageLevel::AUTO, Origin::Recomputable, [7_i64])?;
+    /// }
+    /// assert_eq!(store.prefix_status(None, "user/").len(), 2);
+    /// assert_eq!(store.remove_prefix(None, "user/"), 2);
+    /// assert_eq!(store.prefix_status(None, "")[0].0, BlockId::key("order/1"));
+    /// # Ok::<(), offheap::Error>(())
+    /// ```
+    pub fn prefix_status(&self, dataset: Option<&DatasetId>, prefix: &str) -> Vec<(BlockId, BlockStatus)> {
+        self.store.storage.catalog.statuses(dataset, Some(prefix))
+    }
+
+    /// Sets the store's gauges in the `metrics` recorder. Call it before each scrape, or from a timer. It goes through
+    /// all the blocks, while other calls go on.
+    #[cfg(feature = "metrics")]
+    pub fn record_gauges(&self) {
+        let catalog = &self.store.storage.catalog;
+        catalog.telemetry().set_gauges(&self.stats(), &catalog.footprint());
     }
 
     /// The store's sizes and counts. Asking changes nothing.
@@ -173,8 +212,8 @@ impl BlockManager {
         self.store.storage.stats()
     }
 
-    /// What each dataset holds, what has happened to it, and what would help. It goes through all the
-    /// blocks while writers wait, but hits in memory go on.
+    /// What each dataset holds, what has happened to it, what other budgets would do, and what would help. It goes
+    /// through all the blocks while writers wait, but hits in memory go on. Simulating the budgets holds nothing up.
     ///
     /// ```
     /// use offheap::{Advice, BlockManager, Dataset, StorageLevel};

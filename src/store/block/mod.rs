@@ -27,7 +27,7 @@ pub(crate) use parts::{Data, MemoryCopy, Part};
 pub(crate) use pin::{Pin, Wanted};
 pub(crate) use pinned::Holder;
 pub use pinned::Pinned;
-pub(crate) use record::{RecordId, RecordTable};
+pub(crate) use record::{Record, RecordId, RecordTable};
 pub(crate) use schemas::Schemas;
 pub(crate) use small::{SmallChunk, label_for};
 pub(crate) use state::{Flag, State};

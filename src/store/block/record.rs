@@ -57,6 +57,12 @@ impl Record {
         self.hash.load(Relaxed)
     }
 
+    /// It tells classes apart without looking at them, and so without a pin.
+    #[inline]
+    pub(crate) fn class_address(&self) -> usize {
+        self.class.load(Relaxed).addr()
+    }
+
     #[inline]
     pub(crate) fn last_use(&self) -> u64 {
         self.last_use.load(Relaxed)
@@ -99,6 +105,11 @@ impl Record {
     pub(crate) fn set(&self, flag: Flag, is_set: bool) {
         debug_assert!(!matches!(flag, Flag::Stored | Flag::Moving | Flag::Borrowed | Flag::OnDisk | Flag::Small));
         self.update(|state| Some(state.with(flag, is_set)));
+    }
+
+    /// Says whether hits on a block at a named level are to be offered to the budget curve's sample.
+    pub(crate) fn mark_sampled(&self, is_sampled: bool) {
+        self.update(|state| Some(state.marked_sampled(is_sampled)).filter(|&marked| marked != state));
     }
 
     /// Takes or gives back the right to promote a pinned copy on disk, and says whether that changed anything.

@@ -4,9 +4,12 @@
 //! ```text
 //! | pins: 25 bits | flags: 12 | hits: 7 | uses: 6 | heat: 14 |
 //! ```
+//!
+//! Only `AUTO` has uses and heat. At a named level, the lowest bit marks a block that may be in the budget curve's sample.
 
 use crate::store::policy::History;
 
+const SAMPLED: u64 = 1;
 const HEAT_MASK: u64 = (1 << 14) - 1;
 /// Heat is kept in steps of 1/64, and so is below 256.
 const HEAT_STEPS: f64 = 64.0;
@@ -68,6 +71,17 @@ impl State {
     pub(crate) fn with(self, flag: Flag, is_set: bool) -> Self {
         let shift = FLAGS_SHIFT + flag as u32;
         Self(self.0 & !(1 << shift) | u64::from(is_set) << shift)
+    }
+
+    /// It has no meaning at `AUTO`.
+    #[inline(always)]
+    pub(crate) fn is_marked_sampled(self) -> bool {
+        self.0 & SAMPLED != 0
+    }
+
+    #[inline]
+    pub(crate) fn marked_sampled(self, is_sampled: bool) -> Self {
+        if self.has(Flag::Auto) { self } else { Self(self.0 & !SAMPLED | u64::from(is_sampled)) }
     }
 
     #[inline(always)]

@@ -21,6 +21,8 @@ pub(crate) struct Claim<'a> {
     pub(super) ticket: Cell<Option<Ticket>>,
     /// What is remembered of the block, if the store has dropped it or not kept it before.
     pub(crate) ghost: Option<GhostEntry>,
+    /// Whether a read that missed took it, and not a put.
+    pub(crate) is_for_read: bool,
 }
 
 impl<'a> Claim<'a> {
@@ -31,6 +33,7 @@ impl<'a> Claim<'a> {
         partition: &mut Partition<'_>,
         key: &Key<'a>,
         ghost: Option<GhostEntry>,
+        is_for_read: bool,
     ) -> Self {
         let ticket = Cell::new(Some(partition.fills().begin(key.hash, key.id)));
         Self {
@@ -40,6 +43,7 @@ impl<'a> Claim<'a> {
             request: catalog.request(key),
             ticket,
             ghost,
+            is_for_read,
         }
     }
 
@@ -67,6 +71,7 @@ impl<'a> Claim<'a> {
             request: self.request,
             ticket: self.ticket.take().into(),
             ghost: self.ghost,
+            is_for_read: self.is_for_read,
         }
     }
 

@@ -16,9 +16,9 @@ use crossbeam_epoch::{Atomic, Guard, LocalHandle, Owned};
 use crate::arena::{Buffer, Shortfall};
 use crate::memory::{Budget, Purpose};
 use crate::prefetch::{self, CACHE_LINE};
-use crate::store::block::{Key, Pin, RecordId, RecordTable, Wanted};
+use crate::store::block::{Key, Pin, Record, RecordId, RecordTable, Wanted};
 use crate::store::flight::Fills;
-use crate::store::policy::{GhostEntry, GhostKey, GhostList, ghost_bytes};
+use crate::store::policy::{GHOSTS_PER_BLOCK, GhostEntry, GhostKey, GhostList, free_ghosts, ghost_bytes};
 use crate::sync::{Lock, MutexGuard, may_switch};
 
 use super::table::{SLOTS_PER_BUCKET, SMALLEST_TABLE, Table};
@@ -30,8 +30,6 @@ const NEW_LOAD: usize = 60;
 const HIGHEST_LOAD: usize = 92;
 const TIGHT_LOAD: usize = 90;
 const LOWEST_LOAD: usize = 25;
-/// Once `AUTO` drops blocks, this many are remembered for each that is stored.
-const GHOSTS_PER_BLOCK: usize = 2;
 const REHASH_BATCH: usize = 64;
 
 fn buckets_for(records: usize, load: usize) -> usize {
@@ -134,7 +132,7 @@ impl Index {
             published: (0..count).map(published).collect(),
             partitions: (0..count).map(|_| Aligned(Lock::default())).collect(),
             records,
-            free_ghosts: (budget.limit() >> 12).clamp(2048, 16_384) / count,
+            free_ghosts: free_ghosts(budget.limit()) / count,
             budget,
             retired: Lock::default(),
             has_retired: AtomicBool::new(false),
@@ -246,6 +244,10 @@ impl Partition<'_> {
     #[inline]
     pub(super) fn find<T>(&self, hash: u32, mut check: impl FnMut(RecordId) -> Option<T>) -> Option<T> {
         self.table().find(hash, |record| check(RecordId::new(record)?))
+    }
+
+    pub(super) fn records(&self) -> impl Iterator<Item = &Record> {
+        self.table().records().map(|record| self.index.records.get(record))
     }
 
     /// Makes sure that one more record can be inserted.

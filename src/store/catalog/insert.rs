@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use crate::arena::{Cell, Shortfall};
 use crate::codec::Kind;
@@ -11,13 +10,14 @@ use crate::memory::Purpose;
 use crate::store::block::{
     Class, Extension, Flag, Held, Key, NewEntry, NewFile, Pin, RecordId, Reserved, SmallChunk, State,
 };
-use crate::store::policy::{Bid, Cost, GhostEntry, History, Step, Tally, in_budgets};
+use crate::store::policy::{Bid, Cost, GhostEntry, History, Step, in_budgets};
 use crate::store::types::{BlockEvent, BlockId, Counter, DatasetId, Origin, Placement, StorageLevel};
 
 use super::claim::Claim;
 use super::index::Partition;
 use super::plan::Terms;
 use super::queues::{Queue, Spared};
+use super::run::Run;
 use super::shared::{Catalog, Locked};
 use super::system_heap::CLASS_BYTES;
 use super::victims::{self, NoVictim, Rule};
@@ -53,16 +53,6 @@ pub(super) struct Created {
     pub(super) entry: Option<NewEntry>,
 }
 
-/// One run of a block's producer, for its dataset's tally.
-#[derive(Clone, Copy)]
-pub(crate) struct Run {
-    pub(crate) level: StorageLevel,
-    pub(crate) time: Duration,
-    pub(crate) is_recompute: bool,
-    /// `None` if it did not reach the block's end.
-    pub(crate) cost: Option<Cost>,
-}
-
 pub(crate) struct Inserted {
     /// False if the block was removed or put again while it was being filled. The pin can still be read.
     pub(crate) is_stored: bool,
@@ -84,18 +74,6 @@ impl NewCopy<'_> {
 
     fn purpose(&self) -> Purpose {
         if matches!(self.value, NewValue::File(_)) { Purpose::Bookkeeping } else { Purpose::Cache }
-    }
-}
-
-impl Run {
-    #[inline]
-    fn add_to(self, tally: &mut Tally) {
-        tally.add_fill(self.level);
-        if self.is_recompute {
-            tally.counts[Counter::Recompute as usize] += 1;
-            tally.recompute_time = tally.recompute_time.saturating_add(self.time);
-        }
-        self.cost.into_iter().for_each(|cost| tally.averages.add_whole_fill(cost));
     }
 }
 
@@ -358,6 +336,7 @@ impl Locked<'_> {
             self.trash().flights.push(ended);
         }
         self.blocks += 1;
+        self.sample_fill(id, run);
         run.add_to(self.tally(class));
         if self.heap.record(id).state().has(Flag::OnDisk) && copy.level.uses_memory() {
             self.count(id, Counter::Spill);

@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver};
 use crate::store::block::{CopyView, Flag, RecordId};
 use crate::store::policy::Tally;
 use crate::store::types::{
-    BlockEvent, BlockId, BlockStatus, Counter, DatasetId, Origin, Placement, Stats, StorageLevel,
+    BlockEvent, BlockId, BlockStatus, Counter, DatasetId, Footprint, Origin, Stats, StorageLevel,
 };
 
 use super::index::Partition;
@@ -18,10 +18,9 @@ use super::shared::{Catalog, Locked};
 pub(crate) struct DatasetSums {
     pub(crate) tally: Tally,
     pub(crate) blocks: usize,
-    pub(crate) deserialized_bytes: usize,
-    pub(crate) serialized_bytes: usize,
-    pub(crate) off_heap_bytes: usize,
-    pub(crate) disk_bytes: u64,
+    pub(crate) footprint: Footprint,
+    /// What its irreplaceable blocks at levels with no disk take of the budget.
+    pub(crate) unevictable_bytes: usize,
 }
 
 impl DatasetSums {
@@ -29,11 +28,9 @@ impl DatasetSums {
         self.tally.memory_hits = self.tally.memory_hits.wrapping_add(copy.state.hits());
         self.tally.level.get_or_insert(copy.class.level.as_asked());
         self.blocks += usize::from(copy.is_first_copy());
-        match copy.placement() {
-            Placement::Deserialized => self.deserialized_bytes += copy.memory_bytes(),
-            Placement::Serialized => self.serialized_bytes += copy.memory_bytes(),
-            Placement::OffHeap => self.off_heap_bytes += copy.memory_bytes(),
-            Placement::Disk => self.disk_bytes += copy.disk_bytes(),
+        self.footprint.add(copy.placement(), copy.memory_bytes(), copy.disk_bytes(), copy.state.pins() > 0);
+        if copy.class.origin() == Origin::Irreplaceable && !copy.class.level.uses_disk() {
+            self.unevictable_bytes += copy.charged_bytes();
         }
     }
 }
@@ -49,16 +46,6 @@ impl Catalog {
                 return Some(shard.status(&partition, record));
             }
         }
-    }
-
-    /// In the order of their ids.
-    pub(crate) fn dataset_status(&self, dataset: &DatasetId) -> Vec<(BlockId, BlockStatus)> {
-        let (local, mut blocks) = (self.0.threads.local(), Vec::new());
-        for shard in &self.0.lock_all(&local).read_only().0 {
-            shard.classes_in(dataset).into_iter().for_each(|class| blocks.extend(shard.statuses_in(class)));
-        }
-        blocks.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
-        blocks
     }
 
     /// The counts, and the number of blocks. The sizes are left at zero.
@@ -79,13 +66,13 @@ impl Catalog {
         if !matches!(counter, Counter::Miss | Counter::Compute | Counter::Recompute) {
             self.0.lock_own(&local).tally_of(id).counts[counter as usize] += 1;
         }
-        counter.emit(id);
+        self.0.telemetry.count(counter, id);
     }
 
     /// Counts something that happened to no block in particular.
     pub(crate) fn count_for_store(&self, counter: Counter) {
         self.0.threads.local().count(counter);
-        counter.emit(&BlockId::key(""));
+        self.0.telemetry.count(counter, &BlockId::key(""));
     }
 
     /// The events start with a [`BlockEvent::Stored`] for each block that is stored now.
@@ -122,12 +109,10 @@ impl Catalog {
                 let sums = all.entry(class.dataset.clone()).or_default();
                 sums.tally.memory_hits = sums.tally.memory_hits.wrapping_add(class.sums.carried_hits.load(Relaxed));
                 sums.tally.disk_time += class.sums.disk_time();
-                for copy in copies {
-                    sums.add(copy);
-                    pinned_bytes += if copy.state.pins() > 0 { copy.memory_bytes() } else { 0 };
-                }
+                copies.for_each(|copy| sums.add(copy));
             }
         }
+        pinned_bytes += all.values().map(|sums| sums.footprint.pinned).sum::<usize>();
         (all, pinned_bytes)
     }
 
@@ -151,17 +136,21 @@ impl Locked<'_> {
         }
     }
 
-    pub(super) fn classes_in(&self, dataset: &DatasetId) -> Vec<u32> {
-        let classes = self.queues.classes_of(self.shared.dataset_hash(Some(dataset)));
-        classes.filter(|class| class.dataset.as_ref() == Some(dataset)).map(|class| class.number).collect()
+    pub(super) fn classes_in(&self, dataset: Option<&DatasetId>) -> Vec<u32> {
+        let classes = self.queues.classes_of(self.shared.dataset_hash(dataset));
+        classes.filter(|class| class.dataset.as_ref() == dataset).map(|class| class.number).collect()
+    }
+
+    pub(super) fn stored_in(&self, class: u32) -> impl Iterator<Item = RecordId> {
+        self.queues.records_of(self.heap.table(), class).map(|(id, _)| id)
     }
 
     pub(super) fn records_in(&self, class: u32) -> Vec<RecordId> {
-        self.queues.records_of(self.heap.table(), class).map(|(id, _)| id).collect()
+        self.stored_in(class).collect()
     }
 
     fn copies_in(&self, class: u32) -> impl Iterator<Item = CopyView<'_>> {
-        self.queues.records_of(self.heap.table(), class).map(|(id, _)| self.heap.view(id))
+        self.stored_in(class).map(|id| self.heap.view(id))
     }
 
     fn statuses_in(&self, class: u32) -> impl Iterator<Item = (BlockId, BlockStatus)> {

@@ -4,7 +4,7 @@ use crate::codec::Codec;
 use crate::store::block::{Flag, Key, Pin, Wanted};
 use crate::store::flight::Waiter;
 use crate::store::policy::{GhostEntry, in_budgets};
-use crate::store::types::{BlockId, emit_memory_hit};
+use crate::store::types::BlockId;
 
 use super::claim::Claim;
 use super::index::Partition;
@@ -77,13 +77,14 @@ impl Catalog {
         let is_being_filled = fills.contains(key.hash, key.id);
         let has_pass = is_being_filled && on_miss == OnMiss::ClaimWaitOrPass && fills.take_pass(key.hash);
         if on_miss == OnMiss::Report || has_pass {
+            shared.sampler.note_unfilled_miss(key.short_hash());
             return Found::Missing(shared.ghost(&mut partition, key, &local));
         }
         match fills.join(key.hash, key.id) {
             Some(flight) => Found::BeingFilled(Waiter::new(key.id, self.request(key), flight)),
             None => {
                 let ghost = shared.ghost(&mut partition, key, &local);
-                Found::Claimed(Claim::new(self, &mut partition, key, ghost))
+                Found::Claimed(Claim::new(self, &mut partition, key, ghost, true))
             }
         }
     }
@@ -131,20 +132,27 @@ impl Shared {
         }
         self.stamp(&pin, local);
         local.count_memory_hit();
-        emit_memory_hit();
+        self.telemetry.count_memory_hit();
         Ok(pin)
     }
 
     #[inline(always)]
     fn stamp(&self, pin: &Pin, local: &Local) {
-        if pin.record().state().has(Flag::Auto) {
-            self.stamp_auto(pin, local);
-        } else {
-            pin.record().stamp(self.clock.tick(&local.ticks));
+        let (record, state) = (pin.record(), pin.record().state());
+        if state.has(Flag::Auto) {
+            return self.stamp_auto(pin, local);
+        }
+        record.stamp(self.clock.tick(&local.ticks));
+        if state.is_marked_sampled() && self.sampler.is_logging(self) {
+            self.sample_hit(pin);
         }
     }
 
     fn stamp_auto(&self, pin: &Pin, local: &Local) {
-        pin.record().note_auto_use(self.auto_stamp(pin.view().facts().memory_bytes, local));
+        let (record, bytes) = (pin.record(), pin.view().facts().memory_bytes);
+        record.note_auto_use(self.auto_stamp(bytes, local));
+        if self.sampler.samples(record.hash(), bytes) && self.sampler.is_logging(self) {
+            self.sample_hit(pin);
+        }
     }
 }

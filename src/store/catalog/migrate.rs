@@ -150,7 +150,8 @@ impl Locked<'_> {
     /// The first state and stamp of a block's other copy, which takes over what `id` knows of its reads.
     fn state_beside(&mut self, key: &Key<'_>, id: RecordId, copy: &NewCopy<'_>) -> (State, u64) {
         let state = self.first_state(key, copy, self.class_of(id)).with(Flag::Stored, true).with(Flag::Migrated, true);
-        let record = self.heap.record(id);
+        // The first hit on the new copy finds out whether the block is sampled.
+        let (state, record) = (state.marked_sampled(true), self.heap.record(id));
         (record.history().map_or(state, |history| state.with_history(history)), record.last_use())
     }
 

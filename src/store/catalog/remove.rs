@@ -34,13 +34,14 @@ impl Catalog {
         let local = self.0.threads.local();
         self.remove_then(key, &local, |partition, _| {
             let ghost = self.0.ghost(partition, key, &local);
-            Claim::new(self, partition, key, ghost)
+            Claim::new(self, partition, key, ghost, false)
         })
     }
 
     /// Removes a block and what is remembered of it, and says whether it was stored. A fill of it is not kept.
     pub(crate) fn remove(&self, id: &BlockId) -> bool {
         let key = self.key(id);
+        self.0.sampler.note_removal(key.short_hash());
         self.remove_then(&key, &self.0.threads.local(), |partition, was_stored| {
             partition.ghosts().into_iter().for_each(|ghosts| ghosts.forget(self.0.ghost_key(&key)));
             was_stored
@@ -51,13 +52,11 @@ impl Catalog {
     pub(crate) fn remove_dataset(&self, dataset: &DatasetId) -> Removed {
         let (shared, local, mut removed) = (&*self.0, self.0.threads.local(), Removed::default());
         // Fills go first. One that has ended by now is in a shard, and is found there.
-        let mut cancelled: Vec<Ended> = Vec::new();
-        shared.index.partitions().for_each(|mut partition| {
-            cancelled.extend(partition.fills().cancel_where(|id| id.dataset() == Some(dataset)))
-        });
+        let _cancelled = self.cancel_fills(|id| id.dataset() == Some(dataset));
+        shared.sampler.note_removal_of_dataset(self.dataset_tag(Some(dataset)));
         let mut shards = shared.lock_all(&local);
         for shard in &mut shards.0 {
-            for class in shard.classes_in(dataset) {
+            for class in shard.classes_in(Some(dataset)) {
                 removed.classes.push(Arc::downgrade(shard.queues.class(class)));
                 removed.blocks += shard.remove_class(class);
             }
@@ -69,6 +68,20 @@ impl Catalog {
             partition.ghosts().into_iter().for_each(|ghosts| ghosts.forget_dataset(ghost_hash));
         }
         removed
+    }
+
+    /// The same for the blocks of a dataset, or of none, whose names start with `prefix`. It returns their number, and
+    /// takes the locks for one block at a time.
+    pub(crate) fn remove_prefix(&self, dataset: Option<&DatasetId>, prefix: &str) -> usize {
+        drop(self.cancel_fills(|id| id.dataset() == dataset && id.has_prefix(prefix)));
+        self.statuses(dataset, Some(prefix)).iter().filter(|(id, _)| self.remove(id)).count()
+    }
+
+    /// Their waiters wake when the result is dropped.
+    fn cancel_fills(&self, includes: impl Fn(&BlockId) -> bool) -> Vec<Ended> {
+        let mut cancelled = Vec::new();
+        self.0.index.partitions().for_each(|mut partition| cancelled.extend(partition.fills().cancel_where(&includes)));
+        cancelled
     }
 
     /// Forgets every block, and tells no subscriber. A persistent folder keeps those that it has. Classes keep the
@@ -89,7 +102,7 @@ impl Catalog {
     /// Lets a dataset's stored blocks be dropped.
     pub(crate) fn make_recomputable(&self, dataset: &DatasetId) {
         for mut shard in self.0.each_shard(&self.0.threads.local()) {
-            for class in shard.classes_in(dataset) {
+            for class in shard.classes_in(Some(dataset)) {
                 let is_recomputable = &shard.queues.class(class).is_recomputable;
                 if !is_recomputable.load(Relaxed) {
                     let records = shard.records_in(class);

@@ -123,7 +123,11 @@ impl Locked<'_> {
             return Ok(false);
         }
         partition.reserve_slot()?;
-        let mut state = self.first_state(key, copy, class).with(Flag::Stored, true).with(Flag::UNVALIDATED, true);
+        let mut state = self
+            .first_state(key, copy, class)
+            .with(Flag::Stored, true)
+            .with(Flag::UNVALIDATED, true)
+            .marked_sampled(true);
         if copy.level.is_auto() {
             state = state.with_history(History::after_use(None, in_budgets(stamp)));
         }

@@ -113,8 +113,12 @@ impl Locked<'_> {
         self.local.count(counter);
         self.tally(self.class_of(id)).counts[counter as usize] += 1;
         if IS_EMITTED {
-            let unemitted = Unemitted(counter, self.heap.view(id).id());
-            self.trash().counters.push(unemitted);
+            let (telemetry, id) = (&self.shared.telemetry, self.heap.view(id).id());
+            self.trash()
+                .counters
+                .get_or_insert_with(|| Unemitted(Arc::clone(telemetry), Vec::new()))
+                .1
+                .push((counter, id));
         }
     }
 }

@@ -17,9 +17,10 @@ use crate::memory::Budget;
 use crate::store::block::{
     BlockHeap, CellSizes, Class, Description, Extension, Key, NewEntry, RecordId, RecordTable, Schemas, hash_dataset,
 };
+use crate::store::curve::Sampler;
 use crate::store::flight::Ended;
 use crate::store::policy::{Averages, Clock, GhostKey, Meters, Tallies, Tally, Window};
-use crate::store::types::{BlockEvent, BlockId, Counter, DatasetId, Origin};
+use crate::store::types::{BlockEvent, BlockId, Counter, DatasetId, Origin, Settings, Telemetry};
 use crate::sync::{Lock, MutexGuard};
 
 use super::index::Index;
@@ -48,6 +49,8 @@ pub(super) struct Shared {
     pub(super) sizes: CellSizes,
     pub(super) schemas: Schemas,
     pub(super) tallies: Lock<Tallies>,
+    pub(super) sampler: Sampler,
+    pub(super) telemetry: Arc<Telemetry>,
     pub(super) system_heap: SystemHeap,
     /// Queuing an event runs none of the host's code and never waits, so it is done under the locks of the change
     /// that it reports. That is what gives every subscriber the true order.
@@ -105,7 +108,7 @@ pub(super) struct Stuck {
 #[derive(Default)]
 pub(super) struct Trash {
     pub(super) flights: Vec<Ended>,
-    pub(super) counters: Vec<Unemitted>,
+    pub(super) counters: Option<Unemitted>,
     #[expect(clippy::vec_box, reason = "they are boxed in their records")]
     pub(super) extensions: Vec<Box<Extension>>,
     pub(super) files: FreedFiles,
@@ -133,12 +136,12 @@ impl Drop for FreedFiles {
     }
 }
 
-/// A counter that is emitted when this is dropped.
-pub(super) struct Unemitted(pub(super) Counter, pub(super) BlockId);
+/// Counters that are emitted when this is dropped.
+pub(super) struct Unemitted(pub(super) Arc<Telemetry>, pub(super) Vec<(Counter, BlockId)>);
 
 impl Drop for Unemitted {
     fn drop(&mut self) {
-        self.0.emit(&self.1);
+        self.1.iter().for_each(|(counter, id)| self.0.count(*counter, id));
     }
 }
 
@@ -194,7 +197,13 @@ impl Drop for AllLocked<'_> {
 
 impl Catalog {
     /// With `is_repeatable`, ids hash alike in every run, and so the same ghosts are forgotten.
-    pub(crate) fn new(budget: Arc<Budget>, meters: Arc<Meters>, disk: Option<Arc<Disk>>, is_repeatable: bool) -> Self {
+    pub(crate) fn new(
+        budget: Arc<Budget>,
+        meters: Arc<Meters>,
+        disk: Option<Arc<Disk>>,
+        settings: &Settings,
+        is_repeatable: bool,
+    ) -> Self {
         let (records, sizes) = (Arc::new(RecordTable::new()), CellSizes::for_budget(&budget));
         // Each shard in use may hold a span that is nearly empty, and those must stay a small part of the budget.
         let cores = std::thread::available_parallelism().map_or(8, usize::from);
@@ -234,6 +243,8 @@ impl Catalog {
             sizes,
             schemas: Schemas::default(),
             tallies: Lock::default(),
+            sampler: Sampler::new(settings.samples_reads),
+            telemetry: Arc::new(Telemetry::new(settings.name.as_ref())),
             system_heap: SystemHeap::default(),
             subscribers: Lock::default(),
             has_subscribers: AtomicBool::new(false),
@@ -244,6 +255,11 @@ impl Catalog {
     #[inline(always)]
     pub(crate) fn key<'a>(&self, id: &'a BlockId) -> Key<'a> {
         Key::new(id, &self.0.hasher)
+    }
+
+    #[inline]
+    pub(crate) fn telemetry(&self) -> &Telemetry {
+        &self.0.telemetry
     }
 
     /// The longest payload of a cell: a chunk, and what its block's id has past eight bytes.

@@ -1,15 +1,12 @@
 //! Choosing the next block to give up its memory, among one shard's or all.
 
 use crate::store::block::{Flag, RecordId};
-use crate::store::policy::{Bid, Choice, Nodes, Resident};
+use crate::store::policy::{Bid, IDLEST_SAMPLE, Nodes, Resident};
 use crate::store::types::DatasetId;
 
 use super::order::queue_for;
 use super::queues::{Queue, Spared};
 use super::shared::Locked;
-
-/// `AUTO`'s blocks are queued by worth, so a long-idle one is found by looking at this many in each shard.
-const SAMPLE: usize = 16;
 
 /// Limits which blocks an allocation may evict.
 #[derive(Clone, Copy, Default)]
@@ -88,19 +85,14 @@ fn choose_with_auto(
         Some(bid) => bid.choose(its_least, its_oldest, its_idlest, is_window_full).ok_or(NoVictim::Outbid)?,
         None => Resident::least_worthy(its_least, its_oldest),
     };
-    match choice {
-        Choice::Least => least,
-        Choice::OldestNew => oldest_new,
-        Choice::Idlest => idlest,
-    }
-    .ok_or(NoVictim::NoneLeft)
+    choice.among(least, oldest_new, idlest).ok_or(NoVictim::NoneLeft)
 }
 
 /// Of a sample of the `AUTO` blocks that could be evicted, the one that was read longest ago.
 fn idlest(shards: &mut [Locked<'_>], spared: Spared<'_>) -> Option<Pick> {
     let mut idlest: Option<(u64, Pick)> = None;
     for (place, shard) in shards.iter_mut().enumerate() {
-        let mut left = SAMPLE;
+        let mut left = IDLEST_SAMPLE;
         shard.heap.sweep(|id, copy| {
             let is_candidate = copy.state.has(Flag::Auto)
                 && copy.state.pins() == 0

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use crate::store::types::{BlockId, DatasetId};
+use crate::store::types::BlockId;
 
 use super::storage::Storage;
 
@@ -22,8 +22,8 @@ impl Storage {
         self.forget_losses(|ids| ids.take(id));
     }
 
-    pub(super) fn forget_losses_in(&self, dataset: &DatasetId) {
-        self.forget_losses(|ids| Vec::from_iter(ids.extract_if(.., |id| id.dataset() == Some(dataset))));
+    pub(super) fn forget_losses_where(&self, includes: impl Fn(&BlockId) -> bool) {
+        self.forget_losses(|ids| Vec::from_iter(ids.extract_if(.., includes)));
     }
 
     #[inline]

@@ -44,7 +44,14 @@ impl Storage {
     pub(crate) fn remove_dataset(&self, dataset: &DatasetId) -> Removed {
         self.streaming_room.lock().take_if(|(own, _)| own.as_ref() == Some(dataset));
         let removed = self.catalog.remove_dataset(dataset);
-        self.forget_losses_in(dataset);
+        self.forget_losses_where(|id| id.dataset() == Some(dataset));
+        self.record_removals(None);
+        removed
+    }
+
+    pub(crate) fn remove_prefix(&self, dataset: Option<&DatasetId>, prefix: &str) -> usize {
+        let removed = self.catalog.remove_prefix(dataset, prefix);
+        self.forget_losses_where(|id| id.dataset() == dataset && id.has_prefix(prefix));
         self.record_removals(None);
         removed
     }

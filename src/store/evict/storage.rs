@@ -43,7 +43,13 @@ impl Storage {
         let quota = disk.as_ref().map(|disk| Arc::clone(&disk.quota));
         let meters = Arc::new(Meters::new(&costs, settings.memory_compression != Compression::None, quota));
         Self {
-            catalog: Catalog::new(Arc::clone(&budget), Arc::clone(&meters), disk.clone(), costs.recompute.is_some()),
+            catalog: Catalog::new(
+                Arc::clone(&budget),
+                Arc::clone(&meters),
+                disk.clone(),
+                &settings,
+                costs.recompute.is_some(),
+            ),
             budget,
             disk,
             meters,

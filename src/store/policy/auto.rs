@@ -14,6 +14,8 @@ const MARGIN: f64 = 1.5;
 const NEWCOMER_HEAT: f64 = 0.25;
 /// In budgets read. Two reads in a row say little about how soon a third will come.
 const SHORTEST_GAP: f64 = 0.25;
+/// Blocks are queued by worth, so a long-idle one is found by looking at this many.
+pub(crate) const IDLEST_SAMPLE: usize = 16;
 
 /// How a block gives up memory.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -93,6 +95,16 @@ pub(crate) enum Choice {
     OldestNew,
     /// The one of a sample that was read longest ago.
     Idlest,
+}
+
+impl Choice {
+    pub(crate) fn among<T>(self, least: T, oldest_new: T, idlest: T) -> T {
+        match self {
+            Self::Least => least,
+            Self::OldestNew => oldest_new,
+            Self::Idlest => idlest,
+        }
+    }
 }
 
 impl Resident {

@@ -14,6 +14,8 @@ const WAYS: usize = 5;
 const SET_BYTES: usize = 64;
 const TIME_STEPS_PER_BUDGET: f64 = 4096.0;
 const MAX_USES: u32 = 63;
+/// Once `AUTO` drops blocks, this many are remembered for each that is stored.
+pub(crate) const GHOSTS_PER_BLOCK: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct GhostEntry {
@@ -42,6 +44,16 @@ impl GhostKey {
         // The lowest bits of the hash chose this list, and the highest choose the set.
         (self.block >> 6 & 0xffff).max(1) << 16 | u32::from(self.dataset)
     }
+}
+
+/// The entries that a store with this budget has room for outside it.
+pub(crate) fn free_ghosts(budget: usize) -> usize {
+    (budget >> 12).clamp(2048, 16_384)
+}
+
+/// About how many dropped blocks `AUTO` remembers while it holds `blocks`.
+pub(crate) fn ghosts_for(budget: usize, blocks: f64) -> f64 {
+    (GHOSTS_PER_BLOCK as f64 * blocks).max(free_ghosts(budget) as f64)
 }
 
 /// The bytes that a list of `entries` takes.

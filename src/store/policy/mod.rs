@@ -11,12 +11,12 @@ mod history;
 mod tally;
 mod window;
 
-pub(crate) use auto::{Bid, Candidate, Choice, Resident, Step};
+pub(crate) use auto::{Bid, Candidate, IDLEST_SAMPLE, Resident, Step};
 pub(crate) use clock::{Clock, PendingTicks, in_budgets};
 pub use costs::Costs;
 pub(crate) use costs::{Meters, Speeds};
 pub(crate) use estimate::Cost;
-pub(crate) use ghosts::{GhostEntry, GhostKey, GhostList, ghost_bytes};
+pub(crate) use ghosts::{GHOSTS_PER_BLOCK, GhostEntry, GhostKey, GhostList, free_ghosts, ghost_bytes, ghosts_for};
 pub(crate) use heap::{Heap, Node, Nodes};
 pub(crate) use history::History;
 pub(crate) use tally::{Averages, Tallies, Tally};

@@ -191,6 +191,7 @@ impl OpenFile {
     fn note_read(&self, storage: &Storage, bytes: usize, started: Instant) {
         let time = storage.meters.read.record(bytes, started);
         self.pin().into_iter().for_each(|pin| pin.class().sums.add_disk_time(time));
+        storage.catalog.telemetry().time_disk_read(time);
     }
 
     /// The error for a file that could not be read. If its bytes are lost, the store forgets it.

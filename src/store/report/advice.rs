@@ -2,9 +2,11 @@
 
 use std::fmt;
 
+use bytesize::ByteSize;
+
 use crate::store::types::StorageLevel;
 
-/// What would help a dataset. It prints as a sentence.
+/// What would help a dataset, or the store. It prints as a sentence.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Advice {
@@ -24,6 +26,26 @@ pub enum Advice {
         /// The level that would help. With `None`, only more memory or disk would.
         better_level: Option<StorageLevel>,
     },
+    /// A larger budget would have kept many of the blocks that the store's reads had to bring back.
+    #[non_exhaustive]
+    MoreMemory {
+        /// That budget.
+        budget_bytes: usize,
+        /// The share of the recomputes and reloads that it would have ended.
+        percent: u8,
+        /// Whether there were recomputes.
+        recomputes: bool,
+        /// Whether there were reloads from disk.
+        reloads: bool,
+    },
+    /// A smaller budget would have served the store's reads and tasks as well.
+    #[non_exhaustive]
+    LessMemory {
+        /// That budget. Less than an eighth of today's is never tried.
+        budget_bytes: usize,
+        /// The share of today's budget that it saves.
+        percent: u8,
+    },
 }
 
 impl Advice {
@@ -34,6 +56,8 @@ impl Advice {
             Self::NeverReused => "never_reused",
             Self::NotPersisted { .. } => "not_persisted",
             Self::Thrashing { .. } => "thrashing",
+            Self::MoreMemory { .. } => "more_memory",
+            Self::LessMemory { .. } => "less_memory",
         }
     }
 }
@@ -60,6 +84,18 @@ impl fmt::Display for Advice {
                     _ => "that keeps the blocks that save the most time",
                 };
                 write!(f, "evicted and thrashing: try {level}, since {why}")
+            }
+            Self::MoreMemory { budget_bytes, percent, recomputes, reloads } => {
+                let misses = match (recomputes, reloads) {
+                    (true, true) => "recomputes and reloads from disk",
+                    (true, false) => "recomputes",
+                    (false, _) => "reloads from disk",
+                };
+                write!(f, "a budget of {} would end {percent}% of the {misses}", ByteSize(budget_bytes as u64))
+            }
+            Self::LessMemory { budget_bytes, percent } => {
+                let enough = ByteSize(budget_bytes as u64);
+                write!(f, "{percent}% of this budget has not been needed: {enough} would have done as well")
             }
         }
     }

@@ -1,11 +1,13 @@
 //! The storage report: what each dataset holds, what happened to it, and what would help.
 
 mod advice;
+mod chart;
 mod diagnose;
 mod gather;
 mod html;
 mod json;
 mod lineages;
+mod sizing;
 mod summary;
 mod table;
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::store::curve::CurvePoint;
 use crate::store::types::{DatasetId, StorageLevel};
 
 use super::advice::Advice;
@@ -27,6 +28,11 @@ pub struct Report {
     pub disk_bytes: u64,
     /// In the order of their ids.
     pub datasets: Vec<DatasetReport>,
+    /// What the reads would have met at budgets from an eighth to eight times this one, with two points to each doubling.
+    /// Budgets that could not hold the tasks and irreplaceable blocks are left out. It is empty until a read is sampled.
+    pub curve: Vec<CurvePoint>,
+    /// The budget that the curve speaks for, if that is far from this one.
+    pub advice: Option<Advice>,
 }
 
 /// One dataset of a [`Report`].
@@ -65,6 +71,8 @@ pub struct DatasetReport {
     pub recompute_time: Duration,
     /// What writing and reading its files took.
     pub disk_time: Duration,
+    /// Its reads at each budget of [the store's curve](Report::curve). It is empty if none of them is in the sample.
+    pub curve: Vec<CurvePoint>,
     /// What would help, if anything stands out.
     pub advice: Option<Advice>,
 }

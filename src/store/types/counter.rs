@@ -1,6 +1,5 @@
-//! What the store counts, and emitting it to `metrics` and `tracing`.
+//! What the store counts.
 
-use super::id::BlockId;
 use super::stats::Stats;
 
 /// Memory hits are not among these, since they are counted without naming the block.
@@ -18,9 +17,6 @@ pub(crate) enum Counter {
     DamagedRead,
     DiskFailure,
 }
-
-/// Whether a feature is on that counters are emitted to.
-pub(crate) const IS_EMITTED: bool = cfg!(any(feature = "metrics", feature = "tracing"));
 
 impl Counter {
     pub(crate) const KINDS: usize = Self::DiskFailure as usize + 1;
@@ -42,36 +38,4 @@ impl Counter {
             ..Stats::default()
         }
     }
-
-    /// It runs the host's recorder and subscriber, so no lock of the store's may be held.
-    #[cfg_attr(not(feature = "tracing"), expect(unused_variables, reason = "only events name the block"))]
-    pub(crate) fn emit(self, block: &BlockId) {
-        macro_rules! emit {
-            ($counter:literal, $level:ident, $message:literal) => {{
-                #[cfg(feature = "metrics")]
-                metrics::counter!($counter).increment(1);
-                #[cfg(feature = "tracing")]
-                tracing::$level!(target: "offheap", %block, $message);
-            }};
-        }
-        match self {
-            Self::DiskHit => emit!("offheap_disk_hits", trace, "read from disk"),
-            Self::Miss => emit!("offheap_misses", trace, "missed"),
-            Self::Compute => emit!("offheap_computes", trace, "computing"),
-            Self::Recompute => emit!("offheap_recomputes", debug, "recomputing"),
-            Self::Eviction => emit!("offheap_evictions", debug, "evicted from memory"),
-            Self::Compression => emit!("offheap_compressions", debug, "compressed"),
-            Self::Spill => emit!("offheap_spills", debug, "spilled"),
-            Self::Promotion => emit!("offheap_promotions", debug, "promoted"),
-            Self::DiskEviction => emit!("offheap_disk_evictions", debug, "evicted from disk"),
-            Self::DamagedRead => emit!("offheap_damaged_reads", warn, "its file is damaged"),
-            Self::DiskFailure => emit!("offheap_disk_failures", warn, "its file could not be written"),
-        }
-    }
-}
-
-#[inline(always)]
-pub(crate) fn emit_memory_hit() {
-    #[cfg(feature = "metrics")]
-    metrics::counter!("offheap_memory_hits").increment(1);
 }

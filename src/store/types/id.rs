@@ -169,6 +169,11 @@ impl BlockId {
             && !matches!(self.dataset, Some(DatasetId(Group::Named(_) | Group::Versioned(..))))
     }
 
+    /// Whether it has a name of its own, and that starts with `prefix`.
+    pub(crate) fn has_prefix(&self, prefix: &str) -> bool {
+        matches!(&self.member, Member::Name(name) if name.starts_with(prefix))
+    }
+
     /// The block's number in its dataset, if it has one.
     pub fn partition(&self) -> Option<u32> {
         match (&self.dataset, &self.member) {

@@ -9,8 +9,9 @@ mod parse;
 mod reason;
 mod settings;
 mod stats;
+mod telemetry;
 
-pub(crate) use counter::{Counter, IS_EMITTED, emit_memory_hit};
+pub(crate) use counter::Counter;
 pub use error::{BoxError, Error};
 pub use event::BlockEvent;
 pub(crate) use id::Member;
@@ -18,4 +19,6 @@ pub use id::{BlockId, DatasetId};
 pub use level::{Eviction, Origin, Placement, StorageLevel};
 pub use reason::Reason;
 pub(crate) use settings::Settings;
+pub(crate) use stats::Footprint;
 pub use stats::{BlockStatus, Stats, Stored};
+pub(crate) use telemetry::{IS_EMITTED, RecomputeTimer, Telemetry};

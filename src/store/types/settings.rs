@@ -1,5 +1,6 @@
 //! The choices that a store was built with, and the rules that follow from them alone.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::disk::Compression;
@@ -16,6 +17,8 @@ pub(crate) struct Settings {
     pub(crate) memory_wait: Duration,
     pub(crate) memory_compression: Compression,
     pub(crate) disk_compression: Compression,
+    pub(crate) name: Option<Arc<str>>,
+    pub(crate) samples_reads: bool,
 }
 
 impl Default for Settings {
@@ -27,6 +30,8 @@ impl Default for Settings {
             memory_wait: Duration::from_secs(2),
             memory_compression: Compression::Columns,
             disk_compression: Compression::None,
+            name: None,
+            samples_reads: true,
         }
     }
 }

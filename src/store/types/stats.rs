@@ -51,6 +51,30 @@ pub struct BlockStatus {
     pub is_pinned: bool,
 }
 
+/// What blocks take in each placement, and what readers hold of those in memory.
+#[derive(Default)]
+pub(crate) struct Footprint {
+    pub(crate) deserialized: usize,
+    pub(crate) serialized: usize,
+    pub(crate) off_heap: usize,
+    pub(crate) disk: u64,
+    pub(crate) pinned: usize,
+}
+
+impl Footprint {
+    /// Adds one copy of a block.
+    pub(crate) fn add(&mut self, placement: Placement, memory_bytes: usize, disk_bytes: u64, is_pinned: bool) {
+        match placement {
+            Placement::Deserialized => self.deserialized += memory_bytes,
+            Placement::Serialized => self.serialized += memory_bytes,
+            Placement::OffHeap => self.off_heap += memory_bytes,
+            Placement::Disk => {}
+        }
+        self.disk += disk_bytes;
+        self.pinned += if is_pinned { memory_bytes } else { 0 };
+    }
+}
+
 /// A store's sizes, and its counts since it was built.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use crate::store::catalog::Run;
+use crate::store::catalog::{Claim, Run};
 use crate::store::evict::Storage;
 use crate::store::policy::{Bid, Candidate, Cost, GhostEntry, History};
-use crate::store::types::{BlockId, Counter, Origin, StorageLevel};
+use crate::store::types::{BlockId, Counter, Origin, RecomputeTimer, StorageLevel};
 
 pub(crate) struct Computation {
     /// As it was asked for.
@@ -20,17 +20,37 @@ pub(crate) struct Computation {
     running_since: Option<Instant>,
     pub(crate) bytes: usize,
     is_whole: bool,
+    is_for_read: bool,
+    timer: Option<RecomputeTimer>,
 }
 
 impl Computation {
     #[inline]
+    pub(crate) fn of_claim(storage: &Storage, claim: &Claim<'_>, level: StorageLevel) -> Self {
+        Self { is_for_read: claim.is_for_read, ..Self::start(storage, claim.id(), level, claim.ghost) }
+    }
+
+    /// For a read that missed.
+    #[inline]
     pub(crate) fn start(storage: &Storage, id: &BlockId, level: StorageLevel, ghost: Option<GhostEntry>) -> Self {
         let stated = storage.costs.recompute.as_ref().map(|time| time(id));
-        if ghost.is_some() {
+        let timer = ghost.map(|_| {
             storage.catalog.count(id, Counter::Recompute);
-        }
+            storage.catalog.telemetry().recompute_timer()
+        });
         let running_since = stated.is_none().then(Instant::now);
-        Self { level, ghost, typical: None, stated, spent: Duration::ZERO, running_since, bytes: 0, is_whole: false }
+        Self {
+            level,
+            ghost,
+            typical: None,
+            stated,
+            spent: Duration::ZERO,
+            running_since,
+            bytes: 0,
+            is_whole: false,
+            is_for_read: true,
+            timer,
+        }
     }
 
     /// For a run that began this long ago.
@@ -52,6 +72,7 @@ impl Computation {
     pub(crate) fn end(&mut self) {
         self.pause();
         self.is_whole = true;
+        self.timer.take().into_iter().for_each(|timer| timer.record(self.time()));
     }
 
     #[inline]
@@ -64,6 +85,7 @@ impl Computation {
         Run {
             level: self.level,
             time: self.time(),
+            is_for_read: self.is_for_read,
             is_recompute: self.ghost.is_some(),
             cost: self.is_whole.then(|| self.estimate()),
         }
@@ -73,7 +95,15 @@ impl Computation {
     pub(crate) fn give_up(&mut self, storage: &Storage, id: &BlockId) {
         self.pause();
         storage.meters.age_disk_speeds(self.bytes as f64);
-        storage.catalog.note_not_kept(&storage.catalog.key(id), self.run(), self.ghost, self.estimate().bytes as usize);
+        let key = storage.catalog.key(id);
+        storage.catalog.note_not_kept(&key, self.run(), self.ghost, self.estimate().bytes as usize);
+        // With nothing to judge an unfinished block by, the budget curve must not promise that it fits anywhere.
+        let unknown = Cost::new(self.time(), storage.budget.limit().saturating_mul(16));
+        if !self.is_whole {
+            self.typical = storage.catalog.typical_cost(id);
+        }
+        let is_known = self.is_whole || self.typical.is_some() || self.ghost.is_some_and(|ghost| ghost.cost.is_some());
+        storage.catalog.sample_not_kept(&key, self.run(), if is_known { self.estimate() } else { unknown });
     }
 
     /// What a recomputable `AUTO` block offers for memory.

@@ -61,7 +61,7 @@ impl<C: Codec> Target<'_, C> {
         origin: Origin,
         source: impl Source<C>,
     ) -> Result<Stored, Error> {
-        let computation = Computation::start(self.storage, claim.id(), level, claim.ghost);
+        let computation = Computation::of_claim(self.storage, claim, level);
         if let Some(reason) = keeps_nothing(level) {
             return refuse(claim, Some(*self.draft(claim, origin, computation, false)), origin, reason);
         }

@@ -83,7 +83,7 @@ impl<C: Codec> Flush for Lock<Option<Draft<C>>> {
 impl<C: Codec> Writer<C> {
     pub(crate) fn new(target: &Target<'_, C>, claim: Claim<'_>, level: StorageLevel, origin: Origin) -> Self {
         let id = claim.id().clone();
-        let computation = Computation::start(target.storage, &id, level, claim.ghost);
+        let computation = Computation::of_claim(target.storage, &claim, level);
         let draft = Draft::new(target, &id, level, origin, Role::Put(computation));
         let (may_spill, draft) = (draft.may_spill(), Arc::new(Lock::new(Some(draft))));
         if may_spill {

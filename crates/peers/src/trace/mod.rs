@@ -14,7 +14,7 @@ use crate::MIB;
 use crate::report::{Report, Unit};
 
 pub use file::Trace;
-pub use replay::Cache;
+pub use replay::{Cache, contents, stated_costs};
 
 use calibrate::{Calibrated, calibrate};
 use peers::Peer;

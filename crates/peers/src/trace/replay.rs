@@ -77,12 +77,15 @@ pub fn contents(page: u64) -> [u8; PAGE_BYTES] {
 }
 
 /// Every cost is stated, so that the hits do not depend on the machine or its load.
-fn offheap(budget: usize) -> Result<ReadPage> {
-    let costs = Costs::measured()
+pub fn stated_costs() -> Costs {
+    Costs::measured()
         .recompute(|_| Duration::from_micros(100))
         .disk_speed(200 << 20, 500 << 20)
-        .codec_speed(600 << 20, 3 << 30);
-    let store = BlockManager::builder().memory(budget).costs(costs).build()?;
+        .codec_speed(600 << 20, 3 << 30)
+}
+
+fn offheap(budget: usize) -> Result<ReadPage> {
+    let store = BlockManager::builder().memory(budget).costs(stated_costs()).build()?;
     Ok(Box::new(move |page| {
         let (expected, mut is_hit, mut is_right) = (contents(page), true, false);
         let load = || {

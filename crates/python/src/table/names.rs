@@ -126,7 +126,7 @@ impl Tables {
             manager.remove(id);
         }
         // These are what a fill that was cut off had stored.
-        let datasets = manager.report().datasets.into_iter().filter_map(|dataset| dataset.id).filter(is_of_a_table);
+        let datasets = manager.datasets().into_iter().filter(is_of_a_table);
         let orphans = datasets.filter(|dataset| !by_number.values().any(|table| table.dataset == *dataset));
         orphans.for_each(|dataset| _ = manager.remove_dataset(&dataset));
         Ok(lost)
