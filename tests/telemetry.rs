@@ -81,6 +81,7 @@ fn a_named_store_labels_its_counters_gauges_and_histograms() {
         let expected = format!("offheap_{name} store=orders{label} {value}");
         assert!(value > 0 && metrics.contains(&expected), "{expected} is not in {metrics:#?}");
     }
+    assert!(metrics.contains(&"offheap_damaged_reads store=orders 0".to_owned()));
     assert!(metrics.iter().all(|metric| metric.contains(" store=orders ")));
 }
 

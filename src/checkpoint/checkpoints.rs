@@ -51,7 +51,8 @@ impl Checkpoints {
     /// block, on any thread.
     ///
     /// Its settings come from the `AWS_`, `AZURE_` or `GOOGLE_` variables, whichever the URL is for, and then from
-    /// `options`. Those are that crate's, such as `aws_endpoint` or `timeout`, in any letter case.
+    /// `options`. Those are that crate's, such as `aws_endpoint` or `timeout`, in any letter case. Only S3, Azure and
+    /// WebDAV are tested.
     ///
     /// ```
     /// use offheap::checkpoint::Checkpoints;

@@ -73,6 +73,12 @@ fn only_the_strict_form_refuses_an_unknown_option_and_it_shows_no_value() {
         let error = Checkpoints::from_env(url, &[(key, "secret")]).unwrap_err().to_string();
         assert!(error.contains(key) && !error.contains("secret"), "{error}");
     }
+    for (url, options) in [
+        ("http://127.0.0.1:1", &[][..]),
+        ("s3://bucket", &[("endpoint", "http://127.0.0.1:1"), ("allow_http", "false")]),
+    ] {
+        assert!(Checkpoints::from_env(url, options).unwrap_err().to_string().contains("`allow_http`"));
+    }
     assert!(Checkpoints::url("memory:///", [("timeout", "1s")]).is_ok());
 }
 

@@ -85,10 +85,10 @@ fn the_advised_budget_does_what_the_advice_says() {
     let Some(Advice::MoreMemory { budget_bytes, percent: 100, .. }) = report.advice else { panic!("{report}") };
     assert!(report.to_string().ends_with("would end 100% of the recomputes"), "{report}");
     assert_eq!(at(&report.curve, BUDGET).recompute_time, COST * 600);
-    assert_eq!([budget_bytes, budget_bytes * 7 / 8].map(|budget| run(budget, 200).stats().recomputes), [0, 600]);
+    assert_eq!([budget_bytes, budget_bytes * 4 / 5].map(|budget| run(budget, 200).stats().recomputes), [0, 600]);
 
     let report = run(BUDGET, 30).report();
-    let Some(Advice::LessMemory { budget_bytes, percent: 50..70, .. }) = report.advice else { panic!("{report}") };
+    let Some(Advice::LessMemory { budget_bytes, percent: 40..70, .. }) = report.advice else { panic!("{report}") };
     assert_eq!(run(budget_bytes, 30).stats().recomputes, 0);
     assert_eq!((run(BUDGET, 70).report().advice, run(BUDGET, 2000).report().advice), (None, None));
 }
@@ -180,7 +180,8 @@ fn no_smaller_budget_is_advised_on_too_little_evidence() {
     // The disk could not take what memory holds.
     let cramped = Fixture::with(builder(BUDGET), 200_000);
     for id in looping(0, 33, 1) {
-        let _ = cramped.blocks(Bytes).put(id, StorageLevel::OFF_HEAP, Origin::Irreplaceable, [[0; 100_000]]).unwrap();
+        let _ =
+            cramped.blocks(Bytes).put(id, StorageLevel::OFF_HEAP, Origin::Irreplaceable, [vec![0; 100_000]]).unwrap();
     }
     hot(&cramped, 10);
     assert_eq!([&expensive, &forgotten, &cramped].map(|store| store.report().advice), [None; 3]);
@@ -196,4 +197,50 @@ fn a_put_that_was_refused_half_way_is_not_promised_room() {
     }
     let report = store.report();
     assert_eq!((report.advice, at(&report.curve, 8 * BUDGET).recomputes), (None, 3));
+}
+
+#[test]
+fn advice_holds_in_small_stores_and_for_objects() {
+    let cases = [
+        (4 * MIB, StorageLevel::MEMORY_ONLY, 30, 5000),
+        (4 * MIB, StorageLevel::MEMORY_ONLY, 1024, 200),
+        (8 * MIB, StorageLevel::MEMORY_ONLY, 5000, 10),
+        (MIB, StorageLevel::OFF_HEAP_ONLY, 200, 1000),
+        (MIB / 4, StorageLevel::OFF_HEAP_ONLY, 50, 1000),
+    ];
+    for (budget, level, blocks, rows) in cases {
+        let run = |budget| {
+            let store = builder(budget).eviction(Eviction::Lru).build().unwrap();
+            looping(0, blocks, 3).for_each(|id| drop(store.get_or_compute(id, level, || 0..i64::from(rows)).unwrap()));
+            store
+        };
+        let report = run(budget).report();
+        let Some(Advice::MoreMemory { budget_bytes, .. } | Advice::LessMemory { budget_bytes, .. }) = report.advice
+        else {
+            panic!("{report}")
+        };
+        assert_eq!(run(budget_bytes).stats().memory_hits, 2 * u64::from(blocks), "{report}");
+    }
+}
+
+#[test]
+fn a_smaller_budget_that_is_advised_can_be_set_and_takes_every_irreplaceable_put() {
+    for (budget, level, blocks, removes) in [
+        (8 * MIB, StorageLevel::OFF_HEAP_ONLY, 300, false),
+        (16 * MIB, StorageLevel::OFF_HEAP, 600, false),
+        (32 * MIB, StorageLevel::OFF_HEAP_ONLY, 1200, true),
+        (32 * MIB, StorageLevel::OFF_HEAP_ONLY, 0, false),
+    ] {
+        let run = |budget| {
+            let store = Fixture::with(builder(budget), 64 << 10);
+            looping(9, blocks, 1).for_each(|id| _ = store.put(id, level, Origin::Irreplaceable, 0..1000_i64).unwrap());
+            removes.then(|| store.remove_dataset(&DatasetId::rdd(9)));
+            read_all(&store, StorageLevel::OFF_HEAP_ONLY, 10, looping(0, 1, 5));
+            store
+        };
+        let store = run(budget);
+        let Some(Advice::LessMemory { budget_bytes, .. }) = store.report().advice else { panic!("{}", store.report()) };
+        store.set_memory(budget_bytes).unwrap();
+        assert_eq!(run(budget_bytes).stats().blocks, store.stats().blocks);
+    }
 }

@@ -204,3 +204,13 @@ fn no_advice_is_given_that_would_change_nothing() {
     }
     assert_eq!(only(&keyed).advice, None);
 }
+
+#[test]
+fn a_dataset_that_came_back_from_a_folder_has_its_counts() {
+    let folder = tempfile::tempdir().unwrap();
+    let builder = BlockManager::builder().memory(MIB).persistent_disk(folder.path(), 1 << 30);
+    scan(&builder.clone().build().unwrap(), StorageLevel::DISK_ONLY, 2);
+    let store = builder.build().unwrap();
+    scan(&store, StorageLevel::DISK_ONLY, 2);
+    assert_eq!((only(&store).disk_hits, store.stats().disk_hits), (2, 2));
+}

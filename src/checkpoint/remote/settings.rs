@@ -45,10 +45,15 @@ impl Settings {
         if options.iter().any(|(key, _)| settings.full_name(key).as_deref() == Some("aws_endpoint")) {
             settings.options.retain(|(key, _)| key != "aws_endpoint_url_s3");
         }
-        match options.iter().find(|(key, value)| !settings.add(key, value.to_string())) {
-            Some((key, _)) => Err(format!("`{key}` is not an option for {}:// URLs", settings.url.scheme()).into()),
-            None => Ok(settings),
+        if let Some((key, _)) = options.iter().find(|(key, value)| !settings.add(key, value.to_string())) {
+            return Err(format!("`{key}` is not an option for {}:// URLs", settings.url.scheme()).into());
         }
+        // `object_store` would fail every request with only "builder error".
+        let is_plain = settings.endpoint().unwrap_or(settings.url.as_str()).starts_with("http://");
+        if is_plain && settings.value_of("allow_http").or(settings.value_of("azure_storage_use_emulator")).is_none() {
+            return Err("an http:// server is not encrypted: to use it, set the option `allow_http` to `true`".into());
+        }
+        Ok(settings)
     }
 
     /// The URL for messages. A password or query may hold a secret, and so may a user's name. In Azure's URLs that
@@ -62,18 +67,21 @@ impl Settings {
 
     /// It differs between any two places that may hold different objects, and not between usual spellings of one.
     pub(super) fn identity(&self) -> String {
-        let value_of = |name: &str| {
-            let value = self.options.iter().rfind(|(key, _)| key == name)?.1.trim_end_matches('/');
-            Some(value).filter(|value| !value.eq_ignore_ascii_case("false"))
-        };
-        let endpoints = ["aws_endpoint_url_s3", "aws_endpoint", "azure_storage_endpoint", "google_base_url"];
         // A URL with a container before its host names the account too.
-        let account = value_of("azure_storage_account_name").filter(|_| self.url.username().is_empty());
-        let switches = ["azure_storage_use_emulator", "azure_use_fabric_endpoint"].map(value_of);
-        format!(
-            "{:?}",
-            (self.shown(), self.url.username(), endpoints.into_iter().find_map(value_of), account, switches)
-        )
+        let account = self.value_of("azure_storage_account_name").filter(|_| self.url.username().is_empty());
+        let switches = ["azure_storage_use_emulator", "azure_use_fabric_endpoint"].map(|name| self.value_of(name));
+        format!("{:?}", (self.shown(), self.url.username(), self.endpoint(), account, switches))
+    }
+
+    fn endpoint(&self) -> Option<&str> {
+        let names = ["aws_endpoint_url_s3", "aws_endpoint", "azure_storage_endpoint", "google_base_url"];
+        names.into_iter().find_map(|name| self.value_of(name)).map(|endpoint| endpoint.trim_end_matches('/'))
+    }
+
+    /// `None` if the option is not set, or is false.
+    fn value_of(&self, full_name: &str) -> Option<&str> {
+        let (_, value) = self.options.iter().rfind(|(key, _)| key == full_name)?;
+        Some(value.as_str()).filter(|value| !value.eq_ignore_ascii_case("false"))
     }
 
     fn of(url: &str) -> Result<Self, Box<dyn Error>> {

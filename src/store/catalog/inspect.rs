@@ -106,7 +106,11 @@ impl Catalog {
                 if copies.peek().is_none() && !all.contains_key(&class.dataset) {
                     continue;
                 }
-                let sums = all.entry(class.dataset.clone()).or_default();
+                // A dataset that came back from a persistent folder has counts, but no fills.
+                let sums = all.entry(class.dataset.clone()).or_insert_with(|| DatasetSums {
+                    tally: self.0.tallies.lock().get(&class.dataset).cloned().unwrap_or_default(),
+                    ..Default::default()
+                });
                 sums.tally.memory_hits = sums.tally.memory_hits.wrapping_add(class.sums.carried_hits.load(Relaxed));
                 sums.tally.disk_time += class.sums.disk_time();
                 copies.for_each(|copy| sums.add(copy));

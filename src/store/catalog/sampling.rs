@@ -31,6 +31,7 @@ impl Catalog {
                 nanos: nanos as f32,
                 level: run.level.in_store(shared.disk.is_some()),
                 origin: Origin::Recomputable,
+                overhead: None,
                 was_kept: false,
             };
             shared.sampler.note_fill(block, run.is_for_read, shared);
@@ -42,9 +43,18 @@ impl Shared {
     /// Logs a hit on a block that may be sampled. If it turns out not to be, its mark is cleared.
     #[inline(never)]
     pub(super) fn sample_hit(&self, pin: &Pin) {
-        let record = pin.record();
-        let access = if record.state().has(Flag::OnDisk) { Access::DiskHit } else { Access::MemoryHit };
-        let describe = || self.describe_if_sampled(pin.view()).or_else(|| (record.mark_sampled(false), None).1);
+        let (record, state) = (pin.record(), pin.record().state());
+        let access = if state.has(Flag::OnDisk) { Access::DiskHit } else { Access::MemoryHit };
+        let describe_or_unmark =
+            |copy: CopyView<'_>| self.describe_if_sampled(copy).or_else(|| (record.mark_sampled(false), None).1);
+        let describe = || {
+            if !state.has(Flag::Small) || state.has(Flag::Borrowed) {
+                return describe_or_unmark(pin.view());
+            }
+            // A look through the pin would keep compaction from moving the cell for as long as the reader holds it.
+            let id = self.record_at(std::ptr::from_ref(record).addr());
+            describe_or_unmark(self.try_peek(pin.class().shard)?.heap.view(id))
+        };
         self.sampler.note_hit((record.hash(), access), describe, self);
     }
 
@@ -58,6 +68,7 @@ impl Shared {
             nanos: Cost::new(facts.compute_time, 0).nanos as f32,
             level: class.level,
             origin: class.origin(),
+            overhead: copy.file().is_none().then(|| (copy.charged_bytes() - copy.memory_bytes()) as f32),
             was_kept: true,
         })
     }

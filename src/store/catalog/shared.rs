@@ -277,6 +277,11 @@ impl Shared {
         Locked { shard, trash: None, shared: self, local, number, afterwards }
     }
 
+    /// For a look that changes nothing. `None` if the shard is locked.
+    pub(super) fn try_peek(&self, number: usize) -> Option<MutexGuard<'_, Shard>> {
+        self.shards[number].shard.try_lock()
+    }
+
     /// The shard that this thread writes to.
     #[inline]
     pub(super) fn lock_own<'a>(&'a self, local: &'a Local) -> Locked<'a> {

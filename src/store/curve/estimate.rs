@@ -53,6 +53,11 @@ impl Estimator {
         Self { reads: reads_of_datasets(&model), model }
     }
 
+    /// The memory that irreplaceable blocks needed earlier, and that the simulations leave out.
+    pub(crate) fn fixed_bytes_since_removed(&self) -> usize {
+        self.model.fixed_bytes_since_removed()
+    }
+
     /// False once the sample has forgotten the store's first reads.
     pub(crate) fn covers_all_reads(&self) -> bool {
         !self.model.has_lost_its_start

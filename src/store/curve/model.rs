@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::store::policy::Speeds;
 use crate::store::types::{Eviction, Origin, Placement, StorageLevel};
 
-use super::sample::{Event, OVERHEAD, Sample};
+use super::sample::{Access, Block, Event, OVERHEAD, Sample};
 
 /// What is the same at every budget.
 pub(crate) struct Conditions {
@@ -28,6 +28,7 @@ pub(super) struct WeightedBlock {
     /// How many of the store's blocks it stands for.
     pub(super) weight: f64,
     pub(super) bytes: f64,
+    pub(super) overhead: f64,
     pub(super) nanos: f64,
     pub(super) level: StorageLevel,
     pub(super) origin: Origin,
@@ -58,19 +59,24 @@ impl Model {
         datasets.sort_unstable();
         datasets.dedup();
         let place_of = |tag| datasets.partition_point(|&other| other < tag);
-        let mut kept_sizes = vec![(0.0, 0.0); datasets.len()];
-        for block in sample.blocks.iter().filter(|block| block.was_kept) {
-            let (count, bytes) = &mut kept_sizes[place_of(block.dataset)];
-            (*count, *bytes) = (*count + 1.0, *bytes + f64::from(block.bytes));
-        }
+        let means = |figure: fn(&Block) -> Option<f32>| {
+            let mut sums = vec![(0.0, 0.0); datasets.len()];
+            for (block, figure) in sample.blocks.iter().filter_map(|block| Some((block, figure(block)?))) {
+                let (count, sum) = &mut sums[place_of(block.dataset)];
+                (*count, *sum) = (*count + 1.0, *sum + f64::from(figure));
+            }
+            Vec::from_iter(sums.into_iter().map(|(count, sum)| (count > 0.0).then(|| sum / count)))
+        };
+        let (kept_sizes, overheads) =
+            (means(|block| block.was_kept.then_some(block.bytes)), means(|block| block.overhead));
         let blocks = sample.blocks.iter().map(|block| {
             let (dataset, measured) = (place_of(block.dataset), f64::from(block.bytes));
-            let (count, sum) = kept_sizes[dataset];
             let would_be_packed = !block.was_kept && block.level.in_memory(true) == Some(Placement::Serialized);
             let packed_share = conditions.packed_shares.get(&block.dataset).copied();
             WeightedBlock {
                 weight: (sample.spacing as f64 / (measured + OVERHEAD as f64)).max(1.0),
-                bytes: if would_be_packed && count > 0.0 { measured.min(sum / count) } else { measured },
+                bytes: kept_sizes[dataset].filter(|_| would_be_packed).map_or(measured, |mean| measured.min(mean)),
+                overhead: block.overhead.map(f64::from).or(overheads[dataset]).unwrap_or(OVERHEAD as f64),
                 nanos: block.nanos.into(),
                 level: block.level,
                 origin: block.origin,
@@ -93,6 +99,18 @@ impl Model {
         }
     }
 
+    /// How much more the irreplaceable blocks with no disk took at their peak than they do now.
+    pub(super) fn fixed_bytes_since_removed(&self) -> usize {
+        let (mut is_stored, mut bytes, mut peak) = (vec![false; self.blocks.len()], 0.0, 0.0_f64);
+        for event in self.events.iter().filter(|event| self.blocks[usize::from(event.block)].is_fixed()) {
+            let (number, stays) = (usize::from(event.block), event.access != Access::Removal);
+            let change = f64::from(stays) - f64::from(std::mem::replace(&mut is_stored[number], stays));
+            bytes += change * self.blocks[number].charge(self.blocks[number].bytes);
+            peak = peak.max(bytes);
+        }
+        (peak - bytes) as usize
+    }
+
     /// What a budget leaves for blocks that can be evicted. `None` if it is too small for the rest.
     pub(super) fn room(&self, budget: usize) -> Option<f64> {
         let usable = crate::memory::cache_room((budget as f64 * self.conditions.arena_share) as usize)?;
@@ -109,6 +127,11 @@ impl WeightedBlock {
 
     /// What the blocks that it stands for take of the budget, if each has `bytes` in memory.
     pub(super) fn charge(self, bytes: f64) -> f64 {
-        self.weight * (bytes + OVERHEAD as f64)
+        self.weight * (bytes + self.overhead)
+    }
+
+    /// What describing their files takes of it.
+    pub(super) fn file_charge(self) -> f64 {
+        self.weight * OVERHEAD as f64
     }
 }

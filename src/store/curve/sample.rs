@@ -13,7 +13,7 @@ const EVENTS_PER_SEGMENT: usize = 4096;
 const FEWEST_IN_A_BUDGET: usize = 256;
 /// It also stops before it would leave fewer blocks than this in all.
 const FEWEST_BLOCKS: usize = 64;
-/// About what the budget is charged for a block besides its value, in memory or on disk.
+/// About what the budget is charged for a small block besides its value, or for one on disk.
 pub(super) const OVERHEAD: usize = 110;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -35,6 +35,8 @@ pub(crate) struct Block {
     /// Its size in memory, and the time that computing it takes.
     pub(crate) bytes: f32,
     pub(crate) nanos: f32,
+    /// What the budget is charged for it besides its value, if it has been seen in memory.
+    pub(crate) overhead: Option<f32>,
     /// As the store applies it.
     pub(crate) level: StorageLevel,
     pub(crate) origin: Origin,
@@ -214,7 +216,7 @@ mod tests {
 
     fn block(number: u32, bytes: f32) -> Block {
         let (hash, level, origin) = (number.wrapping_mul(0x9e37_79b9), StorageLevel::AUTO, Origin::Recomputable);
-        Block { hash, dataset: 3, bytes, nanos: number as f32, level, origin, was_kept: true }
+        Block { hash, dataset: 3, bytes, nanos: number as f32, overhead: None, level, origin, was_kept: true }
     }
 
     fn read_all(blocks: impl Iterator<Item = Block>) -> Sample {

@@ -34,6 +34,8 @@ struct State {
     is_packed: bool,
     may_compress: bool,
     has_file: bool,
+    /// It is irreplaceable and the disk had no room for it, so it stays in memory outside every queue.
+    is_stuck: bool,
     last_use: usize,
     history: Option<History>,
     /// The value of [`Simulation::dropped`] when the store last let go of it altogether.
@@ -67,7 +69,8 @@ pub(super) struct Simulation<'a> {
     /// The `AUTO` blocks in memory, and where the search for the idlest goes on.
     at_auto: Vec<usize>,
     hand: usize,
-    /// Whether irreplaceable blocks have needed more of the disk than it has.
+    /// What stuck blocks take of the budget, and whether that was ever more than there is.
+    stuck_bytes: f64,
     has_overflowed: bool,
 }
 
@@ -96,6 +99,7 @@ impl<'a> Simulation<'a> {
             files: lru(),
             at_auto: Vec::new(),
             hand: 0,
+            stuck_bytes: 0.0,
             has_overflowed: false,
         };
         for (position, event) in model.events.iter().enumerate() {
@@ -118,13 +122,16 @@ impl<'a> Simulation<'a> {
             let was_stored = state.bytes.is_some() || state.has_file;
             self.leave_memory(number);
             self.delete_file(number);
+            if std::mem::take(&mut self.states[number].is_stuck) {
+                self.stuck_bytes -= block.charge(block.bytes);
+            }
             self.states[number].history.take_if(|_| was_stored);
             if access == Access::Put {
                 self.fill(number);
             }
             return;
         }
-        if state.bytes.is_some() {
+        if state.bytes.is_some() || state.is_stuck {
             return self.note_use(number);
         }
         // A block from before the log began was where this read found it, unless the budget is smaller than it was.
@@ -205,7 +212,7 @@ impl<'a> Simulation<'a> {
         if !block.level.uses_memory() || needed > self.room {
             return false;
         }
-        while self.memory_bytes + self.bookkeeping_bytes + needed > self.room {
+        while self.memory_bytes + self.stuck_bytes + self.bookkeeping_bytes + needed > self.room {
             let Some(victim) = self.choose_victim(bid, spared) else { return false };
             self.evict(victim);
         }
@@ -345,14 +352,16 @@ impl<'a> Simulation<'a> {
                 Some(oldest) => (self.delete_file(oldest), self.note_if_dropped(oldest)),
                 None if is_recomputable => return,
                 None => {
-                    self.has_overflowed = true;
-                    break;
+                    self.states[number].is_stuck = true;
+                    self.stuck_bytes += block.charge(block.bytes);
+                    self.has_overflowed |= self.stuck_bytes + self.bookkeeping_bytes > self.room;
+                    return;
                 }
             };
         }
         self.states[number].has_file = true;
         (self.disk_bytes, self.bookkeeping_bytes) =
-            (self.disk_bytes + bytes, self.bookkeeping_bytes + block.charge(0.0));
+            (self.disk_bytes + bytes, self.bookkeeping_bytes + block.file_charge());
         if is_recomputable {
             self.files.touch(number, block.dataset);
         }
@@ -362,7 +371,7 @@ impl<'a> Simulation<'a> {
         if std::mem::take(&mut self.states[number].has_file) {
             let block = self.model.blocks[number];
             self.disk_bytes -= block.weight * block.bytes;
-            self.bookkeeping_bytes -= block.charge(0.0);
+            self.bookkeeping_bytes -= block.file_charge();
             self.files.remove(number);
         }
     }

@@ -118,8 +118,12 @@ impl Tallies {
         *age = self.merges;
     }
 
+    pub(crate) fn get(&self, dataset: &Option<DatasetId>) -> Option<&Tally> {
+        self.by_dataset.get(dataset).map(|(tally, _)| &**tally)
+    }
+
     pub(crate) fn averages(&self, dataset: &Option<DatasetId>) -> Averages {
-        self.by_dataset.get(dataset).map(|(tally, _)| tally.averages).unwrap_or_default()
+        self.get(dataset).map(|tally| tally.averages).unwrap_or_default()
     }
 
     pub(crate) fn remove(&mut self, dataset: &Option<DatasetId>) {

@@ -35,7 +35,11 @@ impl Report {
             disk_bytes: stats.disk_bytes,
             datasets: sums.into_iter().map(dataset).collect(),
             curve: sizing.outcomes.iter().map(Outcome::of_store).collect(),
-            advice: sizing.advice(tasks.peak - tasks.bytes, stats.used_bytes + stats.idle_bytes),
+            advice: sizing.advice(
+                tasks.peak - tasks.bytes,
+                stats.used_bytes + stats.idle_bytes,
+                storage.budget.lowest_limit(),
+            ),
         }
     }
 }

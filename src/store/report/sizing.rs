@@ -17,6 +17,9 @@ const READS_PER_COMEBACK: u64 = 100;
 const READS_PER_TOLERATED: u64 = 1000;
 /// They may also take no longer than this for each read, which is less than a hit does.
 const TOLERATED_NANOS_PER_READ: u64 = 10;
+/// Advice adds a sixteenth and this much for the pages that blocks fill in part, which the simulation does not see. A
+/// loop that misses its budget by a byte can lose every hit.
+const MARGIN_BYTES: usize = 256 << 10;
 
 pub(super) struct Sizing<'a> {
     estimator: &'a Estimator,
@@ -33,8 +36,8 @@ impl<'a> Sizing<'a> {
     }
 
     /// `task_bytes` is how much more tasks have held than they do now. `resident_bytes` is what the store has touched
-    /// of its budget, and kept.
-    pub(super) fn advice(&self, task_bytes: usize, resident_bytes: usize) -> Option<Advice> {
+    /// of its budget, and kept. `lowest` is the least that its budget can be set to.
+    pub(super) fn advice(&self, task_bytes: usize, resident_bytes: usize, lowest: usize) -> Option<Advice> {
         let today = self.outcomes.iter().find(|outcome| outcome.budget == self.budget)?;
         let (point, fewest) = (today.of_store(), self.outcomes.iter().map(comebacks).min()?);
         let (all, avoidable) = (comebacks(today), comebacks(today) - fewest);
@@ -44,7 +47,12 @@ impl<'a> Sizing<'a> {
                 self.smallest(|outcome| outcome.budget > self.budget && comebacks(outcome) <= goal)?;
             let percent = (100 * (all - left) / all) as u8;
             let (recomputes, reloads) = (point.recomputes > 0, point.reloads > 0);
-            return (percent >= 10).then_some(Advice::MoreMemory { budget_bytes, percent, recomputes, reloads });
+            return (percent >= 10).then_some(Advice::MoreMemory {
+                budget_bytes: with_margin(budget_bytes),
+                percent,
+                recomputes,
+                reloads,
+            });
         }
         let tolerated = point.reads / READS_PER_TOLERATED;
         let longest = time_lost(today) + Duration::from_nanos(point.reads * TOLERATED_NANOS_PER_READ);
@@ -55,14 +63,16 @@ impl<'a> Sizing<'a> {
         };
         // The reads that the sample has forgotten may have needed all that the store holds.
         let reserve = self.budget - cache_room(self.budget)?;
-        let least = if self.estimator.covers_all_reads() { 0 } else { resident_bytes + resident_bytes / 32 + reserve };
-        let budget_bytes = least.max(self.smallest(does_as_well)?.0 + task_bytes);
+        let least = if self.estimator.covers_all_reads() { 0 } else { with_margin(resident_bytes + reserve) };
+        let budget_bytes =
+            with_margin(self.smallest(does_as_well)?.0 + task_bytes + self.estimator.fixed_bytes_since_removed())
+                .max(least)
+                .max(lowest);
         let percent = (100 * self.budget.saturating_sub(budget_bytes) as u128 / self.budget as u128) as u8;
         (point.memory_hits > 0 && percent >= 25).then_some(Advice::LessMemory { budget_bytes, percent })
     }
 
-    /// The smallest budget that is enough, and the recomputes and reloads there. A thirty-second is added, because
-    /// a loop that misses its budget by a byte can lose every hit.
+    /// The smallest budget that is enough, and the recomputes and reloads there.
     fn smallest(&self, is_enough: impl Fn(&Outcome<'_>) -> bool) -> Option<(usize, u64)> {
         let place = self.outcomes.iter().position(&is_enough)?;
         let (mut enough, mut left) = (self.outcomes[place].budget, comebacks(&self.outcomes[place]));
@@ -76,8 +86,12 @@ impl<'a> Sizing<'a> {
                 None => too_small = middle,
             }
         }
-        Some((enough.saturating_add(enough / 32), left))
+        Some((enough, left))
     }
+}
+
+fn with_margin(budget: usize) -> usize {
+    budget.saturating_add(budget / 16 + MARGIN_BYTES)
 }
 
 /// The reads that had to bring a block back.

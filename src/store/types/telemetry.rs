@@ -121,6 +121,10 @@ impl Telemetry {
         let set = |key: metrics::Key, value: u64| {
             metrics::with_recorder(|recorder| recorder.register_gauge(&key, &METADATA)).set(value as f64);
         };
+        // A counter that has never risen would otherwise be missing from a scrape, and not zero.
+        for key in self.counters.iter().chain([&self.memory_hits]) {
+            metrics::with_recorder(|recorder| recorder.register_counter(key, &METADATA)).increment(0);
+        }
         let key = |metric: &'static str| self.memory_hits.with_name(metric);
         for (placement, bytes) in [
             ("deserialized", footprint.deserialized as u64),
