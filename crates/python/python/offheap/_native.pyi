@@ -1,5 +1,5 @@
 from os import PathLike
-from typing import final
+from typing import final, type_check_only
 
 from ._filters import Filter
 from ._sources import Producer
@@ -17,6 +17,8 @@ class Schema:
 
 @final
 class Value:
+    # Python 3.11 has the buffer protocol, but no method for it.
+    @type_check_only
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
 @final
