@@ -1,4 +1,5 @@
 //! Reading rows that were written before their struct changed. Fields and variants are matched by name.
+#![cfg_attr(not(feature = "store"), allow(dead_code, reason = "records plan migrations, and only a store runs them"))]
 
 use crate::row::encode::{self, Datum, Fields, Sink};
 use crate::row::layout::{Geometry, Slot};
