@@ -56,7 +56,9 @@ impl Catalog {
 
     /// A small dataset is found through its own queues. The index is cut finer than those, and serves for a large one.
     fn hashes_in(&self, dataset: Option<&DatasetId>) -> Vec<u32> {
-        let (local, mut classes, mut hashes) = (self.0.threads.local(), Vec::new(), Vec::new());
+        // A first large allocation can take long, if malloc then sorts what an earlier listing freed. So it is made
+        // before any lock is taken.
+        let (local, mut classes, mut hashes) = (self.0.threads.local(), Vec::new(), Vec::with_capacity(4 * BATCH));
         for shard in self.0.each_shard(&local).map(Locked::read_only) {
             for class in shard.classes_in(dataset) {
                 classes.push(Arc::as_ptr(shard.queues.class(class)).addr());
