@@ -100,7 +100,7 @@ impl Catalog {
 
     fn lock_if_stored<'a>(&'a self, pin: &Pin, local: &'a Local) -> Option<(Locked<'a>, RecordId)> {
         let (shard, record) = (self.0.lock(pin.class().shard, local), pin.record());
-        record.state().has(Flag::Stored).then(|| (shard, self.0.record_at(std::ptr::from_ref(record).addr())))
+        record.state().has(Flag::Stored).then(|| (shard, self.0.id_of(record)))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::store::block::{Class, Flag, Held, Owner, RecordId};
+use crate::store::block::{Class, Flag, Held, Owner, Record, RecordId};
 use crate::store::policy::{Cost, GhostEntry, GhostKey};
 use crate::store::types::{BlockEvent, Counter, IS_EMITTED};
 
@@ -124,7 +124,11 @@ impl Locked<'_> {
 }
 
 impl Shared {
-    pub(super) fn record_at(&self, address: usize) -> RecordId {
+    pub(super) fn id_of(&self, record: &Record) -> RecordId {
+        self.record_at(std::ptr::from_ref(record).addr())
+    }
+
+    fn record_at(&self, address: usize) -> RecordId {
         RecordId::new(self.records.number_at(address)).expect("record 0 is a page's header")
     }
 }

@@ -52,8 +52,7 @@ impl Shared {
                 return describe_or_unmark(pin.view());
             }
             // A look through the pin would keep compaction from moving the cell for as long as the reader holds it.
-            let id = self.record_at(std::ptr::from_ref(record).addr());
-            describe_or_unmark(self.try_peek(pin.class().shard)?.heap.view(id))
+            describe_or_unmark(self.try_peek(pin.class().shard)?.heap.view(self.id_of(record)))
         };
         self.sampler.note_hit((record.hash(), access), describe, self);
     }

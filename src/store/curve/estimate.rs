@@ -32,6 +32,10 @@ impl CurvePoint {
     pub fn hit_rate(&self) -> f64 {
         self.memory_hits as f64 / self.reads.max(1) as f64
     }
+
+    pub(crate) fn time_lost(&self) -> Duration {
+        self.recompute_time + self.reload_time
+    }
 }
 
 pub(crate) struct Estimator {

@@ -4,6 +4,7 @@ use html_escape::encode_text;
 
 use crate::store::curve::CurvePoint;
 
+use super::sizing::DOUBLINGS;
 use super::table::size;
 
 const WIDTH: f64 = 500.0;
@@ -29,13 +30,14 @@ pub(super) struct Chart<'a> {
 impl Chart<'_> {
     /// `lines` are named curves, the store's first. Budgets run from an eighth to eight times `budget`, by doublings.
     pub(super) fn draw(&self, lines: &[(String, &[CurvePoint])], budget: usize) -> String {
-        let x = |bytes: f64| LEFT + (RIGHT - LEFT) * ((bytes / budget as f64).log2() + 3.0) / 6.0;
+        let reach = f64::from(DOUBLINGS);
+        let x = |bytes: f64| LEFT + (RIGHT - LEFT) * ((bytes / budget as f64).log2() + reach) / (2.0 * reach);
         let y = |value: f64| BOTTOM - (BOTTOM - TOP) * value / self.highest;
         let grid = (0..=GRID_LINES).map(|line| self.highest * f64::from(line) / f64::from(GRID_LINES)).map(|value| {
             let (y, label, end) = (y(value), (self.label)(value), LEFT - 6.0);
             format!(r#"<path d="M{LEFT} {y:.1}H{RIGHT}"/><text x="{end}" y="{y:.1}" dy="4" text-anchor="end">{label}</text>"#)
         });
-        let ticks = (-3..=3)
+        let ticks = (-DOUBLINGS..=DOUBLINGS)
             .map(|doublings| budget as f64 * f64::from(doublings).exp2())
             .map(|bytes| format!(r#"<text x="{:.1}" y="{}">{}</text>"#, x(bytes), BOTTOM + 18.0, size(bytes as u64)));
         let curves = lines.iter().zip(COLOURS).rev().map(|((name, curve), colour)| {

@@ -80,7 +80,7 @@ impl Report {
             label: |share| format!("{:.0}%", 100.0 * share),
             highest: 1.0,
         };
-        let seconds = |point: &CurvePoint| (point.recompute_time + point.reload_time).as_secs_f64();
+        let seconds = |point: &CurvePoint| point.time_lost().as_secs_f64();
         let lost = Chart {
             title: "Time spent on recomputes and reloads",
             value: seconds,

@@ -8,7 +8,7 @@ use crate::store::curve::{Estimator, Outcome};
 use super::advice::Advice;
 
 /// The curve reaches this many doublings below and above the budget, with two points to each.
-const DOUBLINGS: i32 = 3;
+pub(super) const DOUBLINGS: i32 = 3;
 /// A search between two points halves their distance this often, which brings it to within 5%.
 const BISECTIONS: u32 = 3;
 /// More memory is advised if at least one read in this many was a recompute or a reload.
@@ -55,10 +55,10 @@ impl<'a> Sizing<'a> {
             });
         }
         let tolerated = point.reads / READS_PER_TOLERATED;
-        let longest = time_lost(today) + Duration::from_nanos(point.reads * TOLERATED_NANOS_PER_READ);
+        let longest = point.time_lost() + Duration::from_nanos(point.reads * TOLERATED_NANOS_PER_READ);
         let does_as_well = |outcome: &Outcome<'_>| {
             comebacks(outcome) <= all + tolerated
-                && time_lost(outcome) <= longest
+                && outcome.of_store().time_lost() <= longest
                 && outcome.compressions() <= today.compressions() + tolerated
         };
         // The reads that the sample has forgotten may have needed all that the store holds.
@@ -98,9 +98,4 @@ fn with_margin(budget: usize) -> usize {
 fn comebacks(outcome: &Outcome<'_>) -> u64 {
     let point = outcome.of_store();
     point.recomputes + point.reloads
-}
-
-fn time_lost(outcome: &Outcome<'_>) -> Duration {
-    let point = outcome.of_store();
-    point.recompute_time + point.reload_time
 }
